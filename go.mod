@@ -1,0 +1,3 @@
+module github.com/bezoar-go/bezoar
+
+go 1.26.0
