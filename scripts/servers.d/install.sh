@@ -5,10 +5,6 @@ need() {
 	command -v "$1" >/dev/null || die "$1 is missing. $2"
 }
 
-need_java() {
-	need java "Kafka needs Java 17 or later: apt-get install default-jre-headless, or brew install openjdk. Or set BEZOAR_TEST_KAFKA."
-}
-
 # conda_env PREFIX SPEC... does nothing if PREFIX was completed from the same
 # specs at the same path (an environment cannot be moved).
 conda_env() {
@@ -22,14 +18,8 @@ conda_env() {
 	echo "$*" >"$prefix/.installed"
 }
 
-# conda_tool PROGRAM SPEC
-conda_tool() {
-	conda_env "$home/$1" "$2"
-	[[ -e $home/bin/$1 ]] || ln -sf "../$1/bin/$1" "$home/bin/$1"
-}
-
 install_kafka() {
-	need_java
+	need java "Kafka needs Java 17 or later: apt-get install default-jre-headless, or brew install openjdk. Or set BEZOAR_TEST_KAFKA."
 	cmp -s "$lib/kafka.pom.xml" "$home/kafka/.installed" && return
 	need mvn "Maven fetches Kafka: apt-get install maven, or brew install maven. Or set BEZOAR_TEST_KAFKA."
 	say "installing Kafka"
@@ -45,8 +35,29 @@ install_redis() { conda_env "$home/redis" 'redis-server>=7'; }
 install_rabbitmq() { conda_env "$home/rabbitmq" rabbitmq-server=4.2; }
 install_postgres() { conda_env "${1:-$home/postgres}" 'postgresql>=16'; }
 install_sqs() { conda_env "$home/sqs" python=3.12 moto=5.1.22 flask flask-cors; }
-install_promtool() { conda_tool promtool 'prometheus>=2.34'; }
-install_lint() { conda_tool golangci-lint golangci-lint=2.12.2; }
+
+install_lint() {
+	conda_env "$home/lint" golangci-lint=2.12.2
+	ln -sf ../lint/bin/golangci-lint "$home/bin/golangci-lint"
+}
+
+# conda-forge's Prometheus has no promtool. Debian's package is unpacked rather
+# than installed, which needs no root and starts no service.
+install_promtool() {
+	PATH=$home/bin:${BEZOAR_TEST_BIN:+$BEZOAR_TEST_BIN:}$PATH command -v promtool >/dev/null && return
+	local advice="Put promtool in PATH: brew install prometheus, or https://prometheus.io/download/"
+	local package=prometheus unpacked=$home/promtool
+	need apt-get "$advice"
+	say "installing promtool"
+	# Newer releases give it a package of its own.
+	[[ $(apt-cache show promtool 2>/dev/null) != *Filename:* ]] || package=promtool
+	rm -rf "$unpacked"
+	mkdir -p "$unpacked"
+	(cd "$unpacked" && quietly apt-get download "$package") || die "Run apt-get update and try again. $advice"
+	dpkg-deb --extract "$unpacked"/*.deb "$unpacked"
+	mv "$unpacked/usr/bin/promtool" "$home/bin/"
+	rm -rf "$unpacked"
+}
 
 install_freeport() {
 	[[ $home/bin/freeport -nt $lib/freeport.go ]] && return

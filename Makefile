@@ -1,0 +1,26 @@
+# See docs/testing.md.
+
+# go.work joins these modules to the root one.
+NESTED := $(patsubst %/go.mod,%,$(wildcard examples/go.mod bench/go.mod))
+PACKAGES ?= ./... $(NESTED:%=./%/...)
+
+# Most tests wait on a server or a timer, so more run at once than there are cores.
+PARALLELISM ?= -p 4 -parallel 8
+TESTFLAGS ?=
+
+.PHONY: test lint check
+
+test:
+	scripts/servers install kafka rabbitmq postgres sqs redis promtool
+	BEZOAR_TEST_REQUIRE=1 scripts/servers run -- \
+		go test -race -count=1 -timeout 12m $(PARALLELISM) $(TESTFLAGS) $(PACKAGES)
+
+lint:
+	scripts/servers install lint
+	.servers/bin/golangci-lint run $(PACKAGES)
+
+# The root module must build as its users get it, without the workspace.
+check:
+	GOWORK=off go build ./...
+	GOWORK=off go mod tidy -diff
+	go vet $(PACKAGES)
