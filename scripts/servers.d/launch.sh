@@ -110,6 +110,8 @@ launch_postgres() {
 	cd /
 	[[ -f $data/PG_VERSION ]] ||
 		quietly "${as[@]}" "$prefix/bin/initdb" --pgdata "$data" --username postgres --auth trust --encoding UTF8 --no-locale --no-sync
+	# A killed server that is not yet reaped would seem to hold the lock.
+	rm -f "$data/postmaster.pid"
 	spawn "$dir/server" "${as[@]}" "$prefix/bin/postgres" -D "$data" -h 127.0.0.1 -p "$(port client)" \
 		-c unix_socket_directories= -c max_connections=500
 }
