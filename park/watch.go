@@ -1,0 +1,136 @@
+package park
+
+import (
+	"context"
+	"hash/maphash"
+	"time"
+)
+
+const (
+	// watchLimit is the most lines that a Watch remembers. Past it, each batch
+	// asks the store about its own keys.
+	watchLimit = 20_000
+	// reloadGap is the least time between two loads of the whole set.
+	reloadGap = 2 * time.Second
+)
+
+// Watch tells which keys may have a line, in one read for each batch.
+//
+// It remembers the keys that have one, and the store's count of lines ever
+// begun. While that count has risen only by this process's own writes, the
+// memory is complete and the count is all that it reads. It is not safe for
+// concurrent use: lookups and holds must happen in one order.
+type Watch struct {
+	book   *Book
+	seed   maphash.Seed
+	keys   map[uint64]struct{} // nil while it is not known to be complete
+	births int64
+	reload time.Time
+	forgot bool
+}
+
+// Watch returns a Watch that knows nothing yet.
+func (b *Book) Watch() *Watch { return &Watch{book: b, seed: maphash.MakeSeed()} }
+
+func (w *Watch) hash(key Key) uint64 { return maphash.String(w.seed, key.Value) + uint64(key.Kind) }
+
+// Lookup calls maybe with the index of each of n keys that may have a line.
+// The others certainly have none.
+func (w *Watch) Lookup(ctx context.Context, n int, key func(int) Key, maybe func(int)) error {
+	if w.keys == nil && !time.Now().Before(w.reload) {
+		if err := w.load(ctx); err != nil {
+			return err
+		}
+	}
+	if w.keys != nil {
+		items, err := w.book.st.Get(ctx, w.book.name, totalPrefix+countBirths)
+		if err != nil {
+			return err
+		}
+		if items[0].Count == w.births {
+			for i := 0; i < n && len(w.keys) > 0; i++ {
+				if _, ok := w.keys[w.hash(key(i))]; ok {
+					maybe(i)
+				}
+			}
+			return nil
+		}
+		w.keys = nil
+	}
+	return w.ask(ctx, n, key, maybe)
+}
+
+func (w *Watch) ask(ctx context.Context, n int, key func(int) Key, maybe func(int)) error {
+	var keys []string
+	place, places := make(map[Key]int, n), make([]int, n)
+	for i := range n {
+		k := key(i)
+		at, ok := place[k]
+		if !ok {
+			at = len(keys)
+			place[k], keys = at, append(keys, LineKey(w.book.LineID(k)))
+		}
+		places[i] = at
+	}
+	items, err := w.book.st.Get(ctx, w.book.name, keys...)
+	if err != nil {
+		return err
+	}
+	for i, at := range places {
+		if items[at].Version != 0 {
+			maybe(i)
+		}
+	}
+	return nil
+}
+
+// load reads the count before the lines, so that a line begun meanwhile shows
+// as a changed count.
+func (w *Watch) load(ctx context.Context) error {
+	start := time.Now()
+	defer func() { w.reload = time.Now().Add(max(reloadGap, 50*time.Since(start))) }()
+	items, err := w.book.st.Get(ctx, w.book.name, totalPrefix+countBirths, totalPrefix+countLines, totalPrefix+string(Archived))
+	if err != nil || items[1].Count+items[2].Count > watchLimit {
+		return err
+	}
+	keys := map[uint64]struct{}{}
+	for page, err := range w.book.AllLines(ctx, "", pageSize) {
+		if err != nil {
+			return err
+		}
+		for _, l := range page {
+			keys[w.hash(l.Key)] = struct{}{}
+		}
+	}
+	w.keys, w.births, w.forgot = keys, items[0].Count, false
+	return nil
+}
+
+// Committed takes note of the lines that tx began. Call it only once tx is
+// known to have committed.
+func (w *Watch) Committed(tx *Tx) {
+	if w.keys == nil {
+		return
+	}
+	w.births += int64(len(tx.births))
+	for _, key := range tx.births {
+		w.keys[w.hash(key)] = struct{}{}
+	}
+	if len(w.keys) > 2*watchLimit {
+		w.keys = nil
+	}
+}
+
+// Free takes note that the key's line was absent or drained when last read.
+func (w *Watch) Free(key Key) {
+	delete(w.keys, w.hash(key))
+	w.forgot = true
+}
+
+// Rewind takes note that old messages may come again, for which the marks of
+// drained lines matter.
+func (w *Watch) Rewind() {
+	if w.forgot {
+		w.keys = nil
+	}
+}
