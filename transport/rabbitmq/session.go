@@ -1,0 +1,310 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/bezoar-go/bezoar/internal/amqpwire"
+	"github.com/bezoar-go/bezoar/transport"
+)
+
+const (
+	// consumerTag is reused after a pause, so that the queue sees one consumer.
+	// It then keeps one prefetch window, and requeues it in order.
+	consumerTag = "bezoar"
+
+	ackDelay = time.Millisecond
+	getPoll  = 50 * time.Millisecond
+	// A cancel waits for a lull of this length, but no longer than lullWait.
+	lull, lullWait = 25 * time.Millisecond, time.Second
+)
+
+var errCancelled = errors.New("the broker cancelled the consumer: the queue was deleted, or a delivery passed the consumer timeout")
+
+// session is one channel and its Partition. A tag means something only on its
+// own channel, so each delivery's receipt points here.
+type session struct {
+	source    *Source
+	ch        *amqp.Channel
+	lock      *lock // nil unless the queue is keyed
+	partition *transport.Partition
+
+	ctx      context.Context // its cause is why the session ended
+	cancel   context.CancelCauseFunc
+	acked    chan struct{}
+	flushes  chan chan error
+	received atomic.Uint64 // the highest tag
+
+	mu   sync.Mutex
+	acks []uint64
+
+	// Only serve uses these. It makes every call on the channel, since the
+	// library cannot match replies to concurrent calls.
+	ledger  ledger
+	spare   []uint64
+	reading chan struct{} // nil unless subscribed; closed when the deliveries end
+}
+
+type receipt struct {
+	transport.Delivery
+	session *session
+	tag     uint64
+}
+
+func newSession(s *Source) (*session, error) {
+	ch, err := s.conn.Channel()
+	if err != nil {
+		return nil, err
+	}
+	c := &session{
+		source: s, ch: ch, lock: s.lock, partition: transport.NewPartition(s.id),
+		acked: make(chan struct{}, 1), flushes: make(chan chan error),
+	}
+	c.partition.Exclusive = s.keyed()
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	go c.watch(ch.NotifyClose(make(chan *amqp.Error, 1)), ch.NotifyCancel(make(chan string, 1)))
+	return c, nil
+}
+
+// watch ends the session even while serve is stuck in a call. From RabbitMQ
+// 4.3 a consumer timeout is a cancel that leaves the channel open.
+func (c *session) watch(closed <-chan *amqp.Error, cancelled <-chan string) {
+	held := context.Background()
+	if c.lock != nil {
+		held = c.lock.ctx
+	}
+	var reason *amqp.Error
+	select {
+	case <-held.Done():
+		c.end(context.Cause(held))
+		return
+	case _, open := <-cancelled:
+		if open {
+			c.end(errCancelled)
+			return
+		}
+		reason = <-closed
+	case reason = <-closed:
+	}
+	if reason == nil {
+		reason = amqp.ErrClosed
+	}
+	c.end(fmt.Errorf("lost the channel: %w", reason))
+}
+
+func (c *session) end(cause error) {
+	c.partition.Revoke()
+	c.cancel(cause)
+}
+
+// serve works until the channel is lost or the source is closed. It hands
+// unsettled messages back by closing the channel, which keeps their order.
+func (c *session) serve() error {
+	err := c.ch.Qos(c.source.config.Prefetch, 0, false)
+	if err == nil {
+		err = c.loop()
+	}
+	c.end(err)
+	if c.lock == nil || c.lock.ctx.Err() == nil {
+		_ = c.ch.Close()
+	}
+	if err != nil {
+		return context.Cause(c.ctx)
+	}
+	return nil
+}
+
+func (c *session) loop() (err error) {
+	var sendAt, pollAt <-chan time.Time
+	for err == nil {
+		if pollAt == nil {
+			var empty bool
+			if empty, err = c.adjust(); err != nil {
+				break
+			} else if empty {
+				pollAt = time.After(getPoll)
+			}
+		}
+		acked := c.acked
+		if sendAt != nil {
+			acked = nil
+		}
+		select {
+		case <-c.source.changed:
+		case <-pollAt:
+			pollAt = nil
+		case <-acked:
+			sendAt = time.After(ackDelay)
+		case <-sendAt:
+			sendAt, err = nil, c.sendAcks(c.source.config.Prefetch/2)
+			if len(c.ledger.waiting) > 0 {
+				sendAt = time.After(ackDelay)
+			}
+		case reply := <-c.flushes:
+			err = c.confirmAcks()
+			reply <- err
+		case <-c.source.ctx.Done():
+			if c.ctx.Err() != nil {
+				return nil
+			}
+			return c.confirmAcks()
+		case <-c.ctx.Done():
+			return context.Cause(c.ctx)
+		}
+	}
+	return err
+}
+
+// adjust makes the subscription match the demand. It reports whether it asked
+// for a single message and there was none.
+func (c *session) adjust() (empty bool, err error) {
+	starved, paused, single := c.source.demand()
+	switch {
+	case c.reading != nil && (paused || single):
+		if err := c.unsubscribe(); err != nil {
+			return false, err
+		}
+		return c.adjust()
+	case c.reading != nil || paused || !starved || c.ctx.Err() != nil || c.source.ctx.Err() != nil:
+		return false, nil
+	case single:
+		// The message may be the one that kills the process.
+		if err := c.sendAcks(0); err != nil {
+			return false, err
+		}
+		d, ok, err := c.ch.Get(c.source.config.Queue, false)
+		if ok {
+			c.deliver(&d)
+		}
+		return !ok, err
+	}
+	return false, c.subscribe()
+}
+
+func (c *session) subscribe() error {
+	deliveries, err := c.ch.Consume(c.source.config.Queue, consumerTag, false, false, false, false, nil)
+	if err != nil {
+		return err
+	}
+	reading := make(chan struct{})
+	c.reading = reading
+	go func() {
+		defer close(reading)
+		for d := range deliveries {
+			c.deliver(&d)
+		}
+	}()
+	return nil
+}
+
+// unsubscribe first lets the flow dry up, by sending no acks. The broker
+// returns whatever is on its way from the queue to a cancelled consumer, which
+// counts against those messages and puts them ahead of the ones in hand.
+func (c *session) unsubscribe() error {
+	full := c.ledger.sent() + uint64(c.source.config.Prefetch)
+	for start := time.Now(); time.Since(start) < lullWait; {
+		seen := c.received.Load()
+		if seen >= full {
+			break
+		}
+		if err := sleep(c.ctx, lull); err != nil {
+			return err
+		}
+		q, err := c.ch.QueueDeclarePassive(c.source.config.Queue, true, false, false, false, nil)
+		if err != nil {
+			return err
+		}
+		if q.Messages == 0 && c.received.Load() == seen {
+			break
+		}
+	}
+	if err := c.ch.Cancel(consumerTag, false); err != nil {
+		return err
+	}
+	<-c.reading
+	c.reading = nil
+	return nil
+}
+
+func (c *session) deliver(d *amqp.Delivery) {
+	config := &c.source.config
+	r := &receipt{session: c, tag: d.DeliveryTag}
+	r.Delivery = transport.Delivery{
+		Message: amqpwire.Message(d, config.Queue, config.KeyHeader),
+		From:    c.partition, Count: amqpwire.Count(d), Receipt: r,
+	}
+	c.received.Store(d.DeliveryTag)
+	if c.lock != nil {
+		// A check of the lock can wait long behind a window of large messages.
+		c.lock.heard.Store(true)
+	}
+	c.source.offer(c, &r.Delivery)
+}
+
+func (c *session) ack(tag uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.acks = append(c.acks, tag); len(c.acks) == 1 {
+		signal(c.acked)
+	}
+}
+
+// sendAcks sends all but at most keep of the acks made so far.
+func (c *session) sendAcks(keep int) error {
+	if c.ctx.Err() != nil {
+		return context.Cause(c.ctx)
+	}
+	c.mu.Lock()
+	c.acks, c.spare = c.spare[:0], c.acks
+	c.mu.Unlock()
+	now := time.Now()
+	for _, tag := range c.spare {
+		c.ledger.add(tag, now)
+	}
+	prefix, singles := c.ledger.take(now, keep)
+	if prefix > 0 {
+		if err := c.ch.Ack(prefix, true); err != nil {
+			return err
+		}
+	}
+	for _, tag := range singles {
+		if err := c.ch.Ack(tag, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirmAcks follows the acks, which have no reply, with a call that goes
+// through the same channel to the queue.
+func (c *session) confirmAcks() error {
+	if err := c.sendAcks(0); err != nil {
+		return err
+	}
+	_, err := c.ch.QueueDeclarePassive(c.source.config.Queue, true, false, false, false, nil)
+	return err
+}
+
+func (c *session) flush(ctx context.Context) error {
+	if c.ctx.Err() != nil {
+		return nil // Its messages are the broker's again, and no ack is owed.
+	}
+	reply := make(chan error, 1)
+	for request := c.flushes; ; request = nil {
+		select {
+		case request <- reply:
+		case err := <-reply:
+			return err
+		case <-c.ctx.Done():
+			return context.Cause(c.ctx)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
