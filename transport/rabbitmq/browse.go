@@ -125,7 +125,7 @@ func (b *browser) take(ch *amqp.Channel, n int) error {
 			return fmt.Errorf("only %d of its %d messages came: the others expired, or another consumer took them", len(b.taken), n)
 		}
 	}
-	return nil
+	return ch.Cancel(consumerTag, false)
 }
 
 // rescue replaces each message that other consumers had brought to its last

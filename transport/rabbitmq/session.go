@@ -23,6 +23,10 @@ const (
 	getPoll  = 50 * time.Millisecond
 	// A cancel waits for a lull of this length, but no longer than lullWait.
 	lull, lullWait = 25 * time.Millisecond, time.Second
+	// With 32 ack frames awaiting a commit, the broker's channel holds further
+	// ones back, and forgets them if it closes. No reply shows when it has caught
+	// up, so a burst is given the time of a slow commit.
+	burstFrames, commitWait = 24, 250 * time.Millisecond
 )
 
 var errCancelled = errors.New("the broker cancelled the consumer: the queue was deleted, or a delivery passed the consumer timeout")
@@ -40,6 +44,7 @@ type session struct {
 	acked    chan struct{}
 	flushes  chan chan error
 	received atomic.Uint64 // the highest tag
+	burst    atomic.Int64  // ack frames since the last gap of commitWait
 
 	mu   sync.Mutex
 	acks []uint64
@@ -48,6 +53,7 @@ type session struct {
 	// library cannot match replies to concurrent calls.
 	ledger  ledger
 	spare   []uint64
+	lastAck time.Time
 	reading chan struct{} // nil unless subscribed; closed when the deliveries end
 }
 
@@ -153,7 +159,7 @@ func (c *session) loop() (err error) {
 			if c.ctx.Err() != nil {
 				return nil
 			}
-			return c.confirmAcks()
+			return c.settle(c.ctx, c.confirmAcks)
 		case <-c.ctx.Done():
 			return context.Cause(c.ctx)
 		}
@@ -268,6 +274,13 @@ func (c *session) sendAcks(keep int) error {
 		c.ledger.add(tag, now)
 	}
 	prefix, singles := c.ledger.take(now, keep)
+	if frames := len(singles) + int(min(prefix, 1)); frames > 0 {
+		if now.Sub(c.lastAck) > commitWait {
+			c.burst.Store(0)
+		}
+		c.burst.Add(int64(frames))
+		c.lastAck = now
+	}
 	if prefix > 0 {
 		if err := c.ch.Ack(prefix, true); err != nil {
 			return err
@@ -291,10 +304,27 @@ func (c *session) confirmAcks() error {
 	return err
 }
 
+// settle makes the round trip, and after a burst of acks makes it again later.
+func (c *session) settle(ctx context.Context, roundTrip func() error) error {
+	burst := c.burst.Load()
+	if err := roundTrip(); err != nil || max(burst, c.burst.Load()) < burstFrames {
+		return err
+	}
+	if err := sleep(ctx, commitWait); err != nil {
+		return err
+	}
+	return roundTrip()
+}
+
 func (c *session) flush(ctx context.Context) error {
 	if c.ctx.Err() != nil {
 		return nil // Its messages are the broker's again, and no ack is owed.
 	}
+	return c.settle(ctx, func() error { return c.askToConfirm(ctx) })
+}
+
+// askToConfirm has serve call confirmAcks.
+func (c *session) askToConfirm(ctx context.Context) error {
 	reply := make(chan error, 1)
 	for request := c.flushes; ; request = nil {
 		select {
