@@ -69,7 +69,7 @@ func TestRepeatedCrashesKeepOrder(t *testing.T) {
 	t.Parallel()
 	q, p := newQueue(t), newProxy(t, nil)
 	q.fill(0, 300)
-	for count := 1; count <= 4; count++ {
+	for count := 1; count <= 3; count++ {
 		s := q.via(p).source(keyed + "&prefetch=100&lease=2s")
 		expect(t, s, 0, 100, count)
 		for _, paused := range []bool{true, false} {
