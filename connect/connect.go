@@ -14,6 +14,7 @@ import (
 	"github.com/bezoar-go/bezoar/store/redisstore"
 	"github.com/bezoar-go/bezoar/store/sqlstore"
 	"github.com/bezoar-go/bezoar/transport"
+	"github.com/bezoar-go/bezoar/transport/kafka/mskiam"
 	"github.com/bezoar-go/bezoar/transport/rabbitmq"
 	"github.com/bezoar-go/bezoar/transport/sqs"
 )
@@ -71,6 +72,10 @@ type broker struct {
 
 func brokerFor(url string) (broker, bool) {
 	switch dsn.Scheme(url) {
+	case "kafka":
+		// This opener takes every Kafka URL, and also sasl=aws-msk-iam.
+		k := mskiam.Opener()
+		return broker{as[transport.Source](k.OpenSource), as[transport.Sink](k.OpenSink), k.Browse}, true
 	case "amqp", "amqps":
 		return broker{as[transport.Source](rabbitmq.OpenSource), as[transport.Sink](rabbitmq.OpenSink), rabbitmq.Browse}, true
 	case "sqs":
@@ -107,9 +112,9 @@ func as[I, T any](open func(context.Context, string) (T, error)) opener[I] {
 func wrongScheme(url, role, want string) error {
 	what := "the URL has no scheme that Bezoar knows"
 	if _, ok := brokerFor(url); ok {
-		what = fmt.Sprintf("a %s URL names a broker, not a %s", dsn.Scheme(url), role)
+		what = fmt.Sprintf("the scheme %s is for a broker, not a %s", dsn.Scheme(url), role)
 	} else if _, ok := storeFor(url); ok {
-		what = fmt.Sprintf("a %s URL names a store, not a %s", dsn.Scheme(url), role)
+		what = fmt.Sprintf("the scheme %s is for a store, not a %s", dsn.Scheme(url), role)
 	}
 	return fmt.Errorf("%s; a %s's URL starts with %s", what, role, want)
 }
