@@ -33,9 +33,9 @@ func produce(ctx context.Context, client *kgo.Client, topic string, ms []*transp
 		select {
 		case o := <-outcomes:
 			answered[o.index], errs[o.index] = true, o.err
-			// When one record is cancelled, all that wait behind it fail with it.
+			// A record fails with a cancelled one that it waited behind, and is sent again.
 			if ctx.Err() == nil && (errors.Is(o.err, context.Canceled) || errors.Is(o.err, context.DeadlineExceeded)) {
-				errs[o.index] = errors.New("an earlier send to the partition was abandoned")
+				errs[o.index] = errAlone
 			}
 		case <-ctx.Done():
 			for i := range ms {

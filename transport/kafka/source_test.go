@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -57,5 +60,93 @@ func TestCommitsOnlySettledPrefix(t *testing.T) {
 		equal(r, "ID", again[0].ID, ds[2].ID)
 		equal(r, "partition ID", again[0].From.ID, ds[2].From.ID)
 		equal(r, "later epoch", again[0].From.Epoch > ds[2].From.Epoch, true)
+	})
+}
+
+func TestSpanBoundsDeliveryAndCrossesAbortedGap(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.create(1)
+		r.put(0, 10)
+		txn := r.newClient(kgo.TransactionalID(r.topic))
+		for _, outcome := range []kgo.TransactionEndTry{kgo.TryAbort, kgo.TryCommit} {
+			r.ok(txn.BeginTransaction())
+			r.putWith(txn, 0, 30)
+			r.ok(txn.EndTransaction(r.Context(), outcome))
+		}
+		s := r.source("")
+		s.span = 8
+		ds := s.next(8)
+		equal(r, "horizon", ds[0].From.Horizon, 8)
+		s.ack(ds[1:]...)
+		s.quiet()
+		s.ack(ds[0])
+		s.ack(s.next(2)...)
+		r.wantOffsets(s.next(2), 41, 42)
+		equal(r, "browsed", len(r.browse()), 40)
+	})
+}
+
+func TestStartAtLatestIsCommittedFirst(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.create(1)
+		r.put(0, 3)
+		s := r.source("start=latest")
+		s.until("a position", func() bool { return len(s.Progress()) == 1 })
+		r.put(0, 1)
+		ds := s.next(1)
+		r.wantOffsets(ds, 3)
+		equal(r, "commit", s.committed(ds[0]), 3)
+	})
+}
+
+func TestIntake(t *testing.T) {
+	r := onFake(t)
+	r.create(2)
+	r.put(0, 3)
+	s := r.source("")
+	first := s.next(1)[0]
+	s.SetIntake(transport.Intake{Paused: true})
+	r.put(1, 1)
+	s.quiet()
+	s.SetIntake(transport.Intake{Halted: []string{first.From.ID}})
+	equal(r, "partition", s.next(1)[0].Partition, 1)
+	s.quiet()
+	s.SetIntake(transport.Intake{})
+	r.wantOffsets(s.next(2), 1, 2)
+}
+
+func TestRecreatedTopic(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.create(1)
+		sink := r.sink()
+		r.ok(sink.Send(r.Context(), &transport.Message{}))
+		s := r.source("")
+		old := s.next(1)[0]
+		r.remove()
+		s.until("an error", func() bool { return s.failed("does not exist") })
+		r.create(1)
+		s.Ack(old)
+		r.ok(sink.Send(r.Context(), &transport.Message{}))
+		ds := s.next(1)
+		r.wantOffsets(ds, 0)
+		equal(r, "told apart", old.From.Revoked() && ds[0].ID != old.ID && ds[0].From.ID != old.From.ID, true)
+		equal(r, "reported", s.failed("created again"), true)
+	})
+}
+
+func TestRetentionPassesPosition(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.create(1)
+		r.put(0, 10)
+		s := r.source("")
+		s.span = 2
+		ds := s.next(2)
+		var cut kadm.Offsets
+		cut.AddOffset(r.topic, 0, 8, -1)
+		r.ok(must(r.admin.DeleteRecords(r.Context(), cut)).Error())
+		s.quiet()
+		s.ack(ds...)
+		r.wantOffsets(s.next(2), 8, 9)
+		equal(r, "reported", s.failed("offsets 2 to 7 were deleted"), true)
 	})
 }
