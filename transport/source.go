@@ -71,6 +71,10 @@ type Info struct {
 	Group string
 	// Ordered: the messages of one key arrive in order, at one process at a time.
 	Ordered bool
+	// Sole: a key reaches only the owner of its Exclusive partition, and fetches
+	// are too small to pay for a store read each. The consumer then looks for
+	// other processes' holds at each new Partition, and a few times a second.
+	Sole bool
 	// StableIDs: Message.ID is unique and the same on every redelivery.
 	StableIDs bool
 	// Positions: messages are Positioned, and offsets rise within a partition.
