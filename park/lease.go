@@ -38,6 +38,10 @@ func (l *Line) Busy(now time.Time) bool {
 	return l.Lease.Token != 0 && !l.Lease.Hung && now.Before(l.Lease.Until)
 }
 
+// Hung reports whether an abandoned handler may still be at work on the line's
+// key. The lease then outlives the line's last entry.
+func (l *Line) Hung(now time.Time) bool { return l.Lease.Hung && now.Before(l.Lease.Until) }
+
 // wakes is when a consumer should next look at the line; zero for never.
 func (l *Line) wakes() time.Time {
 	at := l.Due

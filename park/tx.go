@@ -83,6 +83,7 @@ func (tx *Tx) Open(key Key) *Line {
 		l = &Line{ID: id, Key: key, Head: start, Next: start, State: Drained}
 		tx.lines[id] = l
 	}
+	l.Key = key // an erasure may have blanked it
 	return l
 }
 
@@ -147,7 +148,10 @@ func (tx *Tx) Remove(l *Line, e *Entry) {
 	switch {
 	case l.Len == 0:
 		l.Head, l.State, l.Due, l.Recent = l.Next, Drained, tx.Now.Add(markLinger), nil
-		l.Lease, l.Recall, l.Rate, l.PacedTo = Lease{}, time.Time{}, 0, 0
+		l.Recall, l.Rate, l.PacedTo = time.Time{}, 0, 0
+		if !l.Hung(tx.Now) {
+			l.Lease = Lease{}
+		}
 	case uint64(l.Len) < l.Next-l.Head:
 		l.Head = tx.firstEntry(l)
 	}
@@ -170,7 +174,7 @@ func (tx *Tx) firstEntry(l *Line) uint64 {
 
 func (tx *Tx) write(l *Line) {
 	was, is := l.stored, footprint{}
-	if l.Len > 0 || len(l.Marks) > 0 {
+	if l.Len > 0 || len(l.Marks) > 0 || l.Hung(tx.Now) {
 		is = l.footprint()
 		value, err := encoder.Marshal(l)
 		if err != nil {
