@@ -152,7 +152,7 @@ func bytesExact(p *probe) {
 	}
 
 	mended.Store(true)
-	p.replay(0)
+	p.replay(quarantine.Unlimited)
 	for name := range samples {
 		p.until(func() bool { return seen(&replay, name) != nil }, "the sample "+name+" was not replayed: the store must keep values byte for byte")
 		got, want := seen(&replay, name), seen(&first, name)

@@ -252,24 +252,15 @@ func (p *probe) held(states ...park.State) (labels []string) {
 	return labels
 }
 
-// replay makes every quarantined message due, at a rate or without a limit.
+// replay replays every quarantined message, as an operator does.
 func (p *probe) replay(rate float64) {
-	book, err := park.Open(p.ctx, p.store, p.name)
+	admin, err := quarantine.NewAdmin(p.store, "conformance").Open(p.ctx, p.name)
 	p.must(err, "read the store")
-	for _, r := range p.records() {
-		p.until(func() (done bool) {
-			p.must(book.Update(p.ctx, func(tx *park.Tx) error {
-				l := tx.Line(r.Line.ID)
-				if done = l == nil || l.State != park.Quarantined; !done && !l.Busy(tx.Now) {
-					l.Replay(tx.Now, rate)
-					tx.Save(l)
-					done = true
-				}
-				return nil
-			}), "replay")
-			return done
-		}, "a quarantined message is still leased: the store must apply every commit")
-	}
+	plan, err := admin.Plan(p.ctx, quarantine.Request{Action: quarantine.ActionReplay})
+	p.must(err, "plan a replay")
+	result, err := admin.Replay(p.ctx, plan, quarantine.Options{Rate: rate, Patience: patience})
+	p.must(err, "replay")
+	p.require(len(result.Busy) == 0, "a quarantined message is still leased: the store must apply every commit")
 }
 
 const lostAdvice = "ack a message only when Ack is called, deliver again what was not acked, and make the store keep every commit"

@@ -49,7 +49,7 @@ func nothingLost(p *probe) {
 
 	p.start(healthy)
 	p.awaitAccounted()
-	p.replay(0)
+	p.replay(quarantine.Unlimited)
 	p.awaitHandled("")
 }
 
@@ -183,10 +183,9 @@ func replaySamePath(p *probe) {
 	other.start(rejecting(head))
 	other.awaitQuarantined(head)
 
-	var replayed atomic.Bool
 	p.send(head, "k1.1")
 	p.start(p.exclusive(func(ctx context.Context, label string) error {
-		if label == head && !replayed.Load() {
+		if label == head && !p.wasReplayed(ctx) {
 			return errPoison
 		}
 		return nil
@@ -197,7 +196,6 @@ func replaySamePath(p *probe) {
 	p.send("k1.2")
 	p.awaitAccounted()
 
-	replayed.Store(true)
 	began := time.Now()
 	p.replay(rate)
 	p.awaitHandled("they were replayed, so the store's Range must list keys in order and Get must answer in the order asked")
@@ -217,4 +215,19 @@ func replaySamePath(p *probe) {
 		p.require(r.Failure != nil && r.Failure.Replays == 0, "a replay reached another consumer's record: keep the store's spaces apart")
 	}
 	other.awaitQuarantined(head)
+}
+
+// wasReplayed tells a handler's attempt after an operator's replay from the
+// consumer's own probes of a quarantined message.
+func (p *probe) wasReplayed(ctx context.Context) bool {
+	book, err := park.Open(ctx, p.store, p.name)
+	if err != nil {
+		return false
+	}
+	for page := range book.AllLines(ctx, "", 100) {
+		if slices.ContainsFunc(page, func(l *park.Line) bool { return l.Failure != nil && l.Failure.Replays > 0 }) {
+			return true
+		}
+	}
+	return false
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bezoar-go/bezoar/core"
 	"github.com/bezoar-go/bezoar/park"
+	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -197,7 +198,7 @@ func lostAcksMakeOneRecord(p *probe) {
 	held := p.held()
 	p.require(slices.Equal(held, p.sent), "after three lost acks the store holds %q, want %q: %s", held, p.sent, advice)
 	mended.Store(true)
-	p.replay(0)
+	p.replay(quarantine.Unlimited)
 	p.awaitHandled(advice)
 	for _, label := range p.sent[1:] {
 		p.require(len(p.calls(label)) == 1, "the parked message %s ran %d times: %s", label, len(p.calls(label)), advice)
