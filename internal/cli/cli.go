@@ -15,7 +15,7 @@ import (
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		// inGroup(groupRun, a.demoCommand()),
-		// inGroup(groupRun, a.runCommand()),
+		inGroup(groupRun, a.runCommand()),
 
 		// inGroup(groupLook, a.consoleCommand()),
 
