@@ -23,10 +23,15 @@ func (w *watch) share(ctx context.Context, mayResolve bool) error {
 	mine := w.delivered()
 
 	var merged ledger
-	var over []Alert
+	var over, back []Alert
 	err := store.Update(ctx, w.cfg.Store, w.name, func(tx *store.Tx) error {
 		merged, _ = store.GetJSON[ledger](tx, ledgerKey)
-		over = nil
+		over, back = nil, nil
+		for key, r := range mine {
+			if _, ok := merged[key]; !ok && r.shared && !now.After(r.Until) {
+				back = append(back, r.Alert) // another process resolved what this one still sees
+			}
+		}
 		changed := merged.add(mine, now)
 		for key, r := range merged {
 			if mayResolve && now.After(r.Until) {
@@ -40,7 +45,7 @@ func (w *watch) share(ctx context.Context, mayResolve bool) error {
 		return nil
 	})
 	if err == nil {
-		w.adopt(merged, over, now)
+		w.adopt(merged, over, back, now)
 	}
 	return err
 }
@@ -90,9 +95,13 @@ func (r *raised) absorb(other raised) (changed bool) {
 	return changed
 }
 
-func (w *watch) adopt(merged ledger, over []Alert, now time.Time) {
+func (w *watch) adopt(merged ledger, over, back []Alert, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	for _, a := range back {
+		a.At = now
+		w.announce(a)
+	}
 	for _, a := range over {
 		// The cause may have come back while the store was being written.
 		if r := w.open[a.Key]; r == nil || now.After(r.Until) {

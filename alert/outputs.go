@@ -2,6 +2,7 @@ package alert
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -82,14 +83,36 @@ func PagerDuty(routingKey, url string) (Output, error) {
 	if routingKey = strings.TrimSpace(routingKey); len(routingKey) != pagerDutyKeyLength {
 		return nil, fmt.Errorf("pagerduty: the routing key has %d characters: want the %d of an Events API v2 integration key", len(routingKey), pagerDutyKeyLength)
 	}
-	return newPoster("pagerduty", cmp.Or(url, pagerDutyURL), func(a Alert) pagerDutyEvent {
-		if a.Resolved {
-			return pagerDutyEvent{routingKey, "resolve", a.Key, nil}
+	events, err := newPoster("pagerduty", cmp.Or(url, pagerDutyURL), func(a Alert) pagerDutyEvent {
+		key := a.Key
+		if a.Severity == Warning {
+			key += "#warning"
 		}
-		return pagerDutyEvent{routingKey, "trigger", a.Key, &pagerDutyPayload{
+		if a.Resolved {
+			return pagerDutyEvent{routingKey, "resolve", key, nil}
+		}
+		return pagerDutyEvent{routingKey, "trigger", key, &pagerDutyPayload{
 			Summary: cut(a.Consumer+": "+a.Summary, pagerDutySummary), Source: a.Consumer, Severity: a.Severity,
 			Timestamp: a.At.UTC().Format(time.RFC3339), Component: a.Topic, Group: a.Owner, Class: a.Kind,
 			Details: map[string]string{"owner": a.Owner, "next": a.Command},
 		}}
 	})
+	if err != nil {
+		return nil, err
+	}
+	return pagerDuty{events}, nil
+}
+
+// pagerDuty keeps a warning under a key of its own. Under one key, a rise to
+// critical would be folded into the open warning and might page nobody.
+type pagerDuty struct{ events Output }
+
+func (pagerDuty) String() string { return "pagerduty" }
+
+func (p pagerDuty) Send(ctx context.Context, a Alert) error {
+	if err := p.events.Send(ctx, a); err != nil || !a.Resolved || a.Severity == Warning {
+		return err
+	}
+	a.Severity = Warning
+	return p.events.Send(ctx, a)
 }
