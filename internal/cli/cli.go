@@ -14,7 +14,7 @@ import (
 // commands lists every verb, in the order of the help text.
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
-		// inGroup(groupRun, a.demoCommand()),
+		inGroup(groupRun, a.demoCommand()),
 		inGroup(groupRun, a.runCommand()),
 
 		// inGroup(groupLook, a.consoleCommand()),

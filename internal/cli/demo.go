@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/bezoar-go/bezoar/internal/demo"
+	"github.com/bezoar-go/bezoar/internal/msgfile"
+	"github.com/bezoar-go/bezoar/transport"
+)
+
+func (a *app) demoCommand() *cobra.Command {
+	var worker bool
+	var format string
+	cmd := &cobra.Command{
+		Use:   "demo [FILE]",
+		Short: "Watch a consumer survive bad messages, with no servers to set up",
+		Long: `Run a consumer, on an in-process Kafka and a temporary SQLite store, through a
+malformed order, an outage and an order that kills it; then fix it and replay.
+
+Given a file in the format of ` + "`bezoar send`" + `, or - for standard input, a consumer
+that wants JSON reads those messages instead.`,
+		Example: "  bezoar demo\n  bezoar demo orders.jsonl",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if worker {
+				return demo.Worker(cmd.Context(), a.stdin, a.stderr)
+			}
+			self, err := os.Executable()
+			if err != nil {
+				return fmt.Errorf("find this program, to start it again as the consumer: %w", err)
+			}
+			opts := demo.Options{Out: a.stdout, Worker: []string{self, "demo", "--worker"}}
+			if len(args) == 1 {
+				if opts.Messages, err = a.demoMessages(args[0], format); err != nil {
+					return err
+				}
+			}
+			return demo.Run(cmd.Context(), opts)
+		},
+	}
+	cmd.Flags().StringVar(&format, "format", "auto", "what FILE's lines are: messages, bodies or auto")
+	cmd.Flags().BoolVar(&worker, "worker", false, "be the demo's child process")
+	cmd.Flags().Lookup("worker").Hidden = true
+	ownVariable(cmd, "worker")
+	ownVariable(cmd, "format")
+	return cmd
+}
+
+func (a *app) demoMessages(path, formatName string) ([]*transport.Message, error) {
+	format, err := msgfile.ParseFormat(formatName)
+	if err != nil {
+		return nil, usagef("--format: %w", err)
+	}
+	input := a.stdin
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		input = file
+	}
+	var ms []*transport.Message
+	size := 0
+	for m, err := range msgfile.Read(input, format) {
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		ms, size = append(ms, m), size+m.Size()
+		if len(ms) > demo.MaxMessages || size > demo.MaxBytes || m.Size() > demo.MaxMessageBytes {
+			return nil, fmt.Errorf("%s: message %d is past the demo's limits: %d messages, %s each and %s in all",
+				path, len(ms), demo.MaxMessages, humanize.IBytes(demo.MaxMessageBytes), humanize.IBytes(demo.MaxBytes))
+		}
+	}
+	if len(ms) == 0 {
+		return nil, fmt.Errorf("%s has no messages", path)
+	}
+	return ms, nil
+}
