@@ -4,15 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/bezoar-go/bezoar/core"
+	"github.com/bezoar-go/bezoar/failure"
 )
 
-// poisonReason is the metadata that PoisonQueue sets on what it diverts.
-const poisonReason = "reason_poisoned"
+const (
+	routerPackage = "github.com/ThreeDotsLabs/watermill/message"
+	// poisonReason is the metadata that PoisonQueue sets on what it diverts.
+	poisonReason = "reason_poisoned"
+)
 
 var (
 	errPoisonQueue = errors.New("the PoisonQueue middleware hides failures, so later messages of a key would overtake a bad one: remove it, and set Config.DLQ for a copy of each quarantined message")
@@ -32,10 +37,8 @@ type named struct {
 }
 
 func (n named) Value(key any) any {
-	if n.names != nil {
-		if name, ok := n.names.Value(key).(string); ok {
-			return name
-		}
+	if t := reflect.TypeOf(key); n.names != nil && t != nil && t.Kind() == reflect.String && t.PkgPath() == routerPackage {
+		return n.names.Value(key)
 	}
 	return n.Context.Value(key)
 }
@@ -43,9 +46,10 @@ func (n named) Value(key any) any {
 // attempt is the context of one message made for the handler.
 type attempt struct {
 	named
-	arrived chan *route // set if the message goes through the router
-	taken   atomic.Bool
-	failure atomic.Pointer[error]
+	original *core.Message
+	arrived  chan *route // set if the message goes through the router
+	taken    atomic.Bool
+	failure  atomic.Pointer[error]
 }
 
 type attemptKey struct{}
@@ -60,6 +64,16 @@ func (a *attempt) Value(key any) any {
 func attemptOf(msg *message.Message) *attempt {
 	a, _ := msg.Context().Value(attemptKey{}).(*attempt)
 	return a
+}
+
+// Original returns the message that a handler's msg was made from: its key,
+// position, exact headers and an ID that is the same on replay. It is the
+// attempt's own copy, and nil outside a [Router]'s handler.
+func Original(msg *message.Message) *core.Message {
+	if a := attemptOf(msg); a != nil {
+		return a.original
+	}
+	return nil
 }
 
 // route is a message that has reached the outermost middleware.
@@ -101,7 +115,7 @@ func (p *pipeline) findRoute() *route {
 
 // handle is the consumer's handler.
 func (p *pipeline) handle(ctx context.Context, m *core.Message) error {
-	a := &attempt{named: named{Context: ctx}}
+	a := &attempt{named: named{Context: ctx}, original: m}
 	if p.direct != nil {
 		a.names = p.direct.names
 	} else {
@@ -109,10 +123,8 @@ func (p *pipeline) handle(ctx context.Context, m *core.Message) error {
 	}
 	msg, err := p.source.Decode(a, m)
 	switch {
-	case err != nil && core.Classify(err, p.Config.Rules...) == core.ClassUnknown:
-		return core.Malformed(err)
 	case err != nil:
-		return err
+		return failure.FromDecoder(err)
 	case msg == nil:
 		return core.Malformed(errors.New("the unmarshaler returned no message"))
 	case p.direct != nil:
@@ -195,13 +207,13 @@ func (p *pipeline) hidden(a *attempt, msg *message.Message, oldReason string) er
 		return errNacked
 	default:
 	}
-	reason, failure := msg.Metadata[poisonReason], a.failure.Load()
-	if reason == "" || reason == oldReason && failure == nil {
+	reason, swallowed := msg.Metadata[poisonReason], a.failure.Load()
+	if reason == "" || reason == oldReason && swallowed == nil {
 		return nil
 	}
 	p.warned.Do(func() { logger(p.Config).Error(errPoisonQueue.Error(), "consumer", p.name) })
-	if failure != nil && failure != &errPanicked {
-		return *failure
+	if swallowed != nil && swallowed != &errPanicked {
+		return *swallowed
 	}
 	return errors.New(reason)
 }

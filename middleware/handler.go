@@ -3,9 +3,11 @@ package middleware
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -13,6 +15,7 @@ import (
 
 	"github.com/bezoar-go/bezoar/core"
 	"github.com/bezoar-go/bezoar/middleware/internal/feed"
+	"github.com/bezoar-go/bezoar/park"
 )
 
 // Handler is a router's handler and its consumer.
@@ -28,6 +31,23 @@ type Handler struct {
 	publishTopic string
 	publishes    bool
 	pipeline     atomic.Pointer[pipeline]
+}
+
+// consumerName is "service.handler" if a consumer can be called that. Watermill
+// allows any name, so another keeps the characters that it can, and a hash.
+func consumerName(service, handler string) string {
+	name := service + "." + handler
+	if park.CheckName(name) == nil || park.CheckName(service) != nil {
+		return name
+	}
+	plain := strings.Map(func(r rune) rune {
+		if park.CheckName("a"+string(r)) != nil {
+			return '_'
+		}
+		return r
+	}, name)
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("%.80s-%x", plain, sum[:4])
 }
 
 // AddMiddleware is [Router.AddMiddleware] for this handler alone.

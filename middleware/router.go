@@ -96,7 +96,7 @@ func (r *Router) vet(ms []message.HandlerMiddleware) {
 // the attempt, and a failure to publish them is transient.
 func (r *Router) AddHandler(name, subscribeTopic string, sub message.Subscriber, publishTopic string, pub message.Publisher, handle message.HandlerFunc) *Handler {
 	h := &Handler{Config: r.config, router: r, name: name, subscriber: sub, publishTopic: publishTopic, publishes: pub != nil}
-	h.Config.Name += "." + name
+	h.Config.Name = consumerName(r.config.Name, name)
 	if pub == nil {
 		h.Handler = r.Router.AddConsumerHandler(name, subscribeTopic, subscription{h}, func(msg *message.Message) error {
 			outputs, err := witness(handle, msg)

@@ -1,0 +1,254 @@
+package wmamqp_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"github.com/bezoar-go/bezoar/conformance"
+	"github.com/bezoar-go/bezoar/core"
+	"github.com/bezoar-go/bezoar/internal/testenv"
+	"github.com/bezoar-go/bezoar/middleware"
+	rt "github.com/bezoar-go/bezoar/middleware/internal/routertest"
+	"github.com/bezoar-go/bezoar/middleware/wmamqp"
+	"github.com/bezoar-go/bezoar/transport"
+	"github.com/bezoar-go/bezoar/transport/rabbitmq"
+)
+
+var keyed = wmamqp.Options{KeyHeader: "key"}
+
+// quorum is a keyed quorum queue with the given delivery limit, and prefetch 1,000.
+func quorum(url string, limit int) amqp.Config {
+	config := amqp.NewDurableQueueConfig(url)
+	config.Queue.Arguments = amqp091.Table{"x-queue-type": "quorum", "x-single-active-consumer": true, "x-delivery-limit": limit}
+	config.Consume.Qos.PrefetchCount = 1000
+	return config
+}
+
+func create(t *testing.T, config amqp.Config, name string) (*amqp091.Channel, error) {
+	conn, err := amqp091.Dial(config.Connection.AmqpURI)
+	if err != nil {
+		return nil, err
+	}
+	ch, err := conn.Channel()
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() {
+		_, _ = ch.QueueDelete(name, false, false, false)
+		_ = conn.Close()
+	})
+	_, err = ch.QueueDeclare(name, true, false, false, false, config.Queue.Arguments)
+	return ch, err
+}
+
+func openSink(ctx context.Context, url, name string) (transport.Sink, error) {
+	return rabbitmq.OpenSink(ctx, url+"?key_header=key&queue="+name)
+}
+
+// fill sends the numbers below n, under one key.
+func fill(t *testing.T, url, name string, n int) (bodies []string) {
+	sink, err := openSink(t.Context(), url, name)
+	rt.Must(t, err)
+	defer sink.Close(t.Context())
+	var ms []*core.Message
+	for i := range n {
+		bodies = append(bodies, strconv.Itoa(i))
+		ms = append(ms, &core.Message{Key: []byte("k"), Body: []byte(bodies[i])})
+	}
+	rt.Must(t, sink.Send(t.Context(), ms...))
+	return bodies
+}
+
+func serve(t *testing.T, config amqp.Config, name string, handle message.NoPublishHandlerFunc) *rt.Service {
+	sub, err := wmamqp.NewSubscriber(config, nil, keyed)
+	rt.Must(t, err)
+	t.Cleanup(func() { _ = sub.Close() })
+	s := rt.New(t, core.Config{})
+	s.AddConsumerHandler("h", name, sub, handle)
+	s.Start()
+	return s
+}
+
+func collect(into *rt.List[string]) message.NoPublishHandlerFunc {
+	return func(msg *message.Message) error {
+		into.Add(string(msg.Payload))
+		return nil
+	}
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	url := testenv.RabbitMQ(t)
+	config := quorum(url, 20)
+	conformance.Transport(t, func(t *testing.T) conformance.Harness {
+		return rt.Consume(t, conformance.Harness{
+			Create: func(t *testing.T, name string) error {
+				_, err := create(t, config, name)
+				return err
+			},
+			Sink:         func(ctx context.Context, name string) (transport.Sink, error) { return openSink(ctx, url, name) },
+			Lacks:        []conformance.Capability{conformance.HeaderOrder, conformance.RepeatedHeaders, conformance.NilHeaders},
+			TypedHeaders: []transport.Header{{Key: "n", Type: "amqp.int64", Value: []byte("7")}},
+		}, func(_ string, logger watermill.LoggerAdapter) (message.Subscriber, error) {
+			return wmamqp.NewSubscriber(config, logger, keyed)
+		})
+	})
+}
+
+// Each child has a new store, and dies before the pipeline would move its
+// message there, so only the queue keeps these messages.
+func TestKilledProcessLosesNoPrefetchedMessage(t *testing.T) {
+	const variable = "BEZOAR_WMAMQP_VICTIM"
+	t.Parallel()
+	url := testenv.RabbitMQ(t)
+	for _, limit := range []int{20, -1} {
+		t.Run(fmt.Sprint("limit", limit), func(t *testing.T) {
+			t.Parallel()
+			config := quorum(url, limit)
+			if name := os.Getenv(variable); name != "" {
+				serve(t, config, name, func(*message.Message) error {
+					self, _ := os.FindProcess(os.Getpid())
+					_ = self.Kill()
+					select {}
+				})
+				time.Sleep(time.Minute)
+				return
+			}
+			name := testenv.Name(t)
+			_, err := create(t, config, name)
+			rt.Must(t, err)
+			want := fill(t, url, name, 300)
+			for range 2 {
+				child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+				child.Env = append(os.Environ(), variable+"="+name)
+				if out, err := child.CombinedOutput(); err == nil || child.ProcessState.Exited() {
+					t.Fatalf("the child was not killed: %v\n%s", err, out)
+				}
+			}
+			var handled rt.List[string]
+			serve(t, config, name, collect(&handled))
+			if got := handled.Await(t, len(want)); !slices.Equal(got, want) {
+				t.Errorf("handled %v", got)
+			}
+		})
+	}
+}
+
+func TestCrashLoopCountsOnlyAgainstTheMessageInHand(t *testing.T) {
+	t.Parallel()
+	url, name := testenv.RabbitMQ(t), testenv.Name(t)
+	config := quorum(url, 3)
+	_, err := create(t, config, name)
+	rt.Must(t, err)
+	fill(t, url, name, 5)
+	// Nothing is settled, so the broker deletes the first message after four deliveries.
+	var got []string
+	for range 5 {
+		sub, err := wmamqp.NewSubscriber(config, nil, keyed)
+		rt.Must(t, err)
+		src, err := middleware.NewSource(t.Context(), sub, name)
+		rt.Must(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		ds, err := src.Fetch(ctx, 1)
+		cancel()
+		rt.Must(t, err)
+		got = append(got, fmt.Sprintf("%s#%d", ds[0].Body, ds[0].Count))
+		rt.Must(t, src.Close(t.Context()))
+		rt.Must(t, sub.Close())
+	}
+	if want := []string{"0#1", "0#2", "0#3", "0#4", "1#1"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestServerCancelGivesNoEmptyMessages(t *testing.T) {
+	t.Parallel()
+	url, name := testenv.RabbitMQ(t), testenv.Name(t)
+	config := quorum(url, 20)
+	ch, err := create(t, config, name)
+	rt.Must(t, err)
+	fill(t, url, name, 1)
+	var handled rt.List[string]
+	serve(t, config, name, collect(&handled))
+	handled.Await(t, 1)
+	_, err = ch.QueueDelete(name, false, false, false)
+	rt.Must(t, err)
+	testenv.Eventually(t, "the subscriber to declare the queue again", func() bool {
+		rt.Must(t, ch.Publish("", name, false, false, amqp091.Publishing{Body: []byte("again")}))
+		return len(handled.All()) > 1
+	})
+	if got := handled.All(); got[1] != "again" {
+		t.Errorf("handled %q", got)
+	}
+}
+
+func TestTypedHeadersAndPropertiesReachTheUsersMarshaler(t *testing.T) {
+	t.Parallel()
+	url, name := testenv.RabbitMQ(t), testenv.Name(t)
+	config := quorum(url, 20)
+	config.Marshaler, config.Publish.ConfirmDelivery = wmamqp.Marshaler{KeyHeader: "key"}, true
+	_, err := create(t, config, name)
+	rt.Must(t, err)
+	pub, err := amqp.NewPublisher(config, nil)
+	rt.Must(t, err)
+	defer pub.Close()
+	rt.Must(t, middleware.NewSink(pub, name, middleware.SinkConfig{}).Send(t.Context(), &core.Message{
+		Key: []byte("k"), Body: []byte("x"),
+		Headers:    []core.Header{{Key: "n", Type: "amqp.int64", Value: []byte("7")}},
+		Properties: []core.Header{{Key: "amqp.correlation_id", Value: []byte("c1")}},
+	}))
+	config.Marshaler = amqp.CorrelatingMarshaler{}
+	var seen rt.List[string]
+	serve(t, config, name, func(msg *message.Message) error {
+		m := middleware.Original(msg)
+		seen.Add(fmt.Sprint(msg.UUID, " ", msg.Metadata, " ", string(m.Key), " ", m.Headers[1].Type))
+		return nil
+	})
+	if got, want := seen.Await(t, 1)[0], "c1 map[key:k n:7] k amqp.int64"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestInfo(t *testing.T) {
+	for _, c := range []struct {
+		args    amqp091.Table
+		options wmamqp.Options
+		want    string
+	}{
+		{nil, wmamqp.Options{}, "21 30m0s false"},
+		{nil, wmamqp.Options{DeliveryLimit: -1, ConsumerTimeout: time.Hour}, "0 1h0m0s false"},
+		{amqp091.Table{"x-queue-type": "classic", "x-consumer-timeout": 600_000}, wmamqp.Options{}, "0 10m0s false"},
+		{amqp091.Table{"x-delivery-limit": int64(4)}, wmamqp.Options{DeliveryLimit: -1}, "5 30m0s false"},
+		{amqp091.Table{"x-delivery-limit": -1, "x-single-active-consumer": true}, wmamqp.Options{DeliveryLimit: 9}, "10 30m0s true"},
+		{amqp091.Table{"x-delivery-limit": 0}, wmamqp.Options{}, "raise it"},
+		{nil, keyed, "x-single-active-consumer"},
+	} {
+		config := amqp.NewDurableQueueConfig("")
+		config.Queue.Arguments = c.args
+		info, err := wmamqp.Info(config, c.options, "q")
+		got := fmt.Sprint(info.DeliveryLimit, info.HoldTime, info.Ordered)
+		if got != c.want && (err == nil || !strings.Contains(err.Error(), c.want)) {
+			t.Errorf("%v, %+v: got %s, %v; want %s", c.args, c.options, got, err, c.want)
+		}
+	}
+}
+
+func ExampleInfo() {
+	config := amqp.NewDurableQueueConfig("amqp://localhost")
+	config.Queue.Arguments = amqp091.Table{"x-queue-type": "quorum", "x-single-active-consumer": true}
+	info, err := wmamqp.Info(config, wmamqp.Options{KeyHeader: "customer"}, "orders")
+	fmt.Println("ordered:", info.Ordered, "last delivery:", info.DeliveryLimit, err)
+	// Output: ordered: true last delivery: 21 <nil>
+}
