@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bezoar-go/bezoar/attempts"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/store"
 	"github.com/bezoar-go/bezoar/transport"
@@ -222,6 +223,12 @@ func (c *Config) check(refuse func(format string, args ...any)) {
 	info := c.Source.Info()
 	if c.Store == nil && (!info.CountsDeliveries || c.DLQ == nil || c.OnPoison != Skip) {
 		refuse("Store is nil: a consumer runs without one only on a source that counts deliveries (SQS, RabbitMQ), with a DLQ, and with OnPoison set to skip")
+	}
+	if c.Store == nil && info.SingleReorders {
+		refuse("Store is nil: this source cannot keep its keys in order after a crash without one")
+	}
+	if c.Store == nil && info.DeliveryLimit > 0 && info.DeliveryLimit <= attempts.NativeDeaths {
+		refuse("Store is nil, and the broker removes a message after %d deliveries: want a store, or a limit above %d", info.DeliveryLimit, attempts.NativeDeaths)
 	}
 	if info.HoldTime > 0 && c.Timeout > info.HoldTime/3 {
 		refuse("Timeout is %v: the broker takes a message back after %v, so want at most a third of that", c.Timeout, info.HoldTime)

@@ -51,6 +51,7 @@ type wireEntry struct {
 	Identity   string       `cbor:"5,keyasint,omitempty"`
 	Suspect    bool         `cbor:"6,keyasint,omitempty"`
 	Unreadable bool         `cbor:"7,keyasint,omitempty"`
+	Unkeyed    bool         `cbor:"8,keyasint,omitempty"`
 }
 
 type wireMessage struct {
@@ -110,7 +111,7 @@ func (w *wireMessage) message() transport.Message {
 func encodeEntry(e *Entry) ([]byte, error) {
 	w := wireEntry{
 		Message: toWire(&e.Message), HeldAt: e.HeldAt.UnixMilli(), Group: e.Group,
-		Identity: e.Identity, Suspect: e.Suspect, Unreadable: e.Unreadable,
+		Identity: e.Identity, Suspect: e.Suspect, Unreadable: e.Unreadable, Unkeyed: e.Unkeyed,
 	}
 	if e.Original != nil {
 		w.Original = new(toWire(e.Original))
@@ -125,7 +126,7 @@ func decodeEntry(key string, value []byte) (*Entry, error) {
 	}
 	e := &Entry{
 		Message: w.Message.message(), HeldAt: time.UnixMilli(w.HeldAt), Group: w.Group,
-		Identity: w.Identity, Suspect: w.Suspect, Unreadable: w.Unreadable, size: int64(len(value)),
+		Identity: w.Identity, Suspect: w.Suspect, Unreadable: w.Unreadable, Unkeyed: w.Unkeyed, size: int64(len(value)),
 	}
 	if w.Original != nil {
 		e.Original = new(w.Original.message())

@@ -81,9 +81,12 @@ func (tx *Tx) Leased(lineID string, token uint64) *Line {
 	return nil
 }
 
-// Sweep looks at a drained line again. It goes once it has no marks left.
+// Sweep looks at a drained line again. It goes once it has no marks left. A nil
+// map means that the commits are not known.
 func (tx *Tx) Sweep(l *Line, committed map[string]int64) {
-	l.DropMarks(committed)
+	if committed != nil {
+		l.DropMarks(committed)
+	}
 	l.Due = tx.Now.Add(markLinger)
 	tx.Save(l)
 }

@@ -177,6 +177,9 @@ type Entry struct {
 	// Unreadable: the driver could not produce the message that was sent, so it
 	// must not reach the handler until it has been replaced.
 	Unreadable bool
+	// Unkeyed: the consumer's key function failed on it, so it is not in its
+	// key's line, and only an operator may run it.
+	Unkeyed bool
 
 	size int64
 }
@@ -194,12 +197,15 @@ func (l *Line) StateOf(seq uint64) State {
 
 // Stamp notes a write's token, and reports false if the line already has it.
 func (l *Line) Stamp(token uint64) bool {
-	if slices.Contains(l.Tokens, token) {
+	if l.Stamped(token) {
 		return false
 	}
 	l.Tokens = appendLatest(l.Tokens, token, 4)
 	return true
 }
+
+// Stamped reports whether the line, which may be nil, has the token.
+func (l *Line) Stamped(token uint64) bool { return l != nil && slices.Contains(l.Tokens, token) }
 
 // Replay makes the head due, with a fresh budget, and limits the rate of what
 // the line holds now. A rate of zero is no limit.

@@ -3,6 +3,7 @@ package park
 import (
 	"context"
 	"hash/maphash"
+	"sync"
 	"time"
 )
 
@@ -12,21 +13,26 @@ const (
 	watchLimit = 20_000
 	// reloadGap is the least time between two loads of the whole set.
 	reloadGap = 2 * time.Second
+	// recallFor is how long Recall trusts the memory after a Lookup.
+	recallFor = 250 * time.Millisecond
 )
 
 // Watch tells which keys may have a line, in one read for each batch.
 //
 // It remembers the keys that have one, and the store's count of lines ever
 // begun. While that count has risen only by this process's own writes, the
-// memory is complete and the count is all that it reads. It is not safe for
-// concurrent use: lookups and holds must happen in one order.
+// memory is complete and the count is all that it reads. Lookups and holds must
+// happen in one order, so only Recall may be called from another goroutine.
 type Watch struct {
 	book   *Book
 	seed   maphash.Seed
-	keys   map[uint64]struct{} // nil while it is not known to be complete
 	births int64
 	reload time.Time
 	forgot bool
+
+	mu      sync.Mutex          // held to change these, and by Recall
+	keys    map[uint64]struct{} // nil while it is not known to be complete
+	checked time.Time
 }
 
 // Watch returns a Watch that knows nothing yet.
@@ -43,21 +49,46 @@ func (w *Watch) Lookup(ctx context.Context, n int, key func(int) Key, maybe func
 		}
 	}
 	if w.keys != nil {
+		asked := time.Now()
 		items, err := w.book.st.Get(ctx, w.book.name, totalPrefix+countBirths)
 		if err != nil {
 			return err
 		}
 		if items[0].Count == w.births {
-			for i := 0; i < n && len(w.keys) > 0; i++ {
-				if _, ok := w.keys[w.hash(key(i))]; ok {
-					maybe(i)
-				}
-			}
+			w.set(w.keys, asked)
+			w.match(n, key, maybe)
 			return nil
 		}
-		w.keys = nil
+		w.set(nil, time.Time{})
 	}
 	return w.ask(ctx, n, key, maybe)
+}
+
+// Recall is Lookup from memory, for a source whose keys no other process
+// receives. It reports false, and the caller must use Lookup, unless one has
+// confirmed the memory a moment ago.
+func (w *Watch) Recall(now time.Time, n int, key func(int) Key, maybe func(int)) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.keys == nil || now.Sub(w.checked) > recallFor {
+		return false
+	}
+	w.match(n, key, maybe)
+	return true
+}
+
+func (w *Watch) match(n int, key func(int) Key, maybe func(int)) {
+	for i := 0; i < n && len(w.keys) > 0; i++ {
+		if _, ok := w.keys[w.hash(key(i))]; ok {
+			maybe(i)
+		}
+	}
+}
+
+func (w *Watch) set(keys map[uint64]struct{}, checked time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.keys, w.checked = keys, checked
 }
 
 func (w *Watch) ask(ctx context.Context, n int, key func(int) Key, maybe func(int)) error {
@@ -102,13 +133,16 @@ func (w *Watch) load(ctx context.Context) error {
 			keys[w.hash(l.Key)] = struct{}{}
 		}
 	}
-	w.keys, w.births, w.forgot = keys, items[0].Count, false
+	w.births, w.forgot = items[0].Count, false
+	w.set(keys, time.Time{})
 	return nil
 }
 
 // Committed takes note of the lines that tx began. Call it only once tx is
 // known to have committed.
 func (w *Watch) Committed(tx *Tx) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if w.keys == nil {
 		return
 	}
@@ -123,14 +157,18 @@ func (w *Watch) Committed(tx *Tx) {
 
 // Free takes note that the key's line was absent or drained when last read.
 func (w *Watch) Free(key Key) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	delete(w.keys, w.hash(key))
 	w.forgot = true
 }
 
-// Rewind takes note that old messages may come again, for which the marks of
-// drained lines matter.
+// Rewind takes note that a partition has come from another owner: it may have
+// begun lines, and old messages may come again, for which drained lines matter.
 func (w *Watch) Rewind() {
 	if w.forgot {
-		w.keys = nil
+		w.set(nil, time.Time{})
+	} else {
+		w.set(w.keys, time.Time{})
 	}
 }

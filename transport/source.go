@@ -81,6 +81,9 @@ type Info struct {
 	Positions bool
 	// CountsDeliveries: Delivery.Count is the broker's own count.
 	CountsDeliveries bool
+	// SingleReorders: after a crash, Intake.Single does not keep a key's order,
+	// so the source cannot be read without a store.
+	SingleReorders bool
 	// DeliveryLimit is the last delivery that the broker makes before it removes
 	// a message. Zero means no limit. Where it cannot be read, give the broker's
 	// default.

@@ -95,6 +95,7 @@ func (s *Source) Info() transport.Info {
 		System:           "rabbitmq",
 		Name:             s.config.Queue,
 		Ordered:          s.keyed(),
+		SingleReorders:   s.keyed(),
 		CountsDeliveries: true,
 		DeliveryLimit:    s.config.lastDelivery(),
 		HoldTime:         s.config.ConsumerTimeout,

@@ -1,0 +1,269 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"github.com/bezoar-go/bezoar/attempts"
+	"github.com/bezoar-go/bezoar/park"
+)
+
+// holdItems and holdBytes bound one hold. The rest of the lane follows in the next.
+const (
+	holdItems = 1000
+	holdBytes = 4 << 20
+)
+
+func (s *scheduler) capped() bool {
+	limits := &s.cfg.Limits
+	return s.held.Held+int64(s.holding.items) >= limits.Held || s.held.Bytes+s.holding.bytes >= limits.HeldBytes
+}
+
+// hold moves the front of a live lane into the store.
+func (s *scheduler) hold(l *lane) {
+	if s.book == nil {
+		l.state, l.pinned, s.direct = waiting, 1, append(s.direct, l)
+		return
+	}
+	j := &holdJob{lane: l, key: l.key, part: l.head.part, token: park.NewToken(), verdict: l.verdict, create: l.evacuate}
+	limit, bytes := int64(holdItems), int64(holdBytes)
+	if !l.evacuate { // the broker would drop what the cap kept out
+		limit = min(limit, s.cfg.Limits.Held-s.held.Held-int64(s.holding.items))
+		bytes = min(bytes, s.cfg.Limits.HeldBytes-s.held.Bytes-s.holding.bytes)
+	}
+	if limit <= 0 || bytes <= 0 {
+		l.state = stuck
+		return
+	}
+	if j.verdict == nil && l.evacuate && l.head.story != nil {
+		j.verdict = &verdict{story: *l.head.story, state: park.Delayed, key: l.key}
+	}
+	if j.verdict != nil {
+		j.key, j.create = j.verdict.key, true
+	}
+	if j.key != l.key || !l.key.Blocks() {
+		limit = 1
+	}
+	for it := l.head; it != nil && it.part == j.part && int64(len(j.items)) < limit && j.bytes < bytes; it = it.next {
+		j.items, j.bytes = append(j.items, it), j.bytes+it.size
+	}
+	j.line = s.book.LineID(j.key)
+	l.state, l.pinned = waiting, len(j.items)
+	s.holding.add(len(j.items), j.bytes)
+	s.jobs = append(s.jobs, j)
+}
+
+// holdJob appends deliveries to a line. Unless create is set, it does so only
+// if the line still has messages: a key that has drained meanwhile is free.
+type holdJob struct {
+	lane    *lane
+	key     park.Key
+	line    string
+	part    *partition
+	items   []*item
+	bytes   int64
+	token   uint64
+	create  bool
+	verdict *verdict
+
+	result holdResult
+}
+
+type holdResult struct {
+	// fenced: this process no longer owns the partition, and nothing was held.
+	fenced bool
+	// The first taken items are safe. Of those, duplicates were already.
+	taken, duplicates int
+	// headID is set if the first item appended began the line.
+	headID string
+	// blocked: the line has messages.
+	blocked bool
+}
+
+func (j *holdJob) reads(keys []string) []string {
+	if j.part.Exclusive {
+		keys = append(keys, j.part.ownerKey)
+	}
+	return append(keys, park.LineKey(j.line))
+}
+
+func (j *holdJob) weight() load { return load{len(j.items), j.bytes} }
+
+func (j *holdJob) apply(tx *park.Tx, e *env) {
+	if tx.Line(j.line).Stamped(j.token) {
+		return // the last try was applied, and its result stands
+	}
+	r := &j.result
+	*r = holdResult{}
+	if j.part.Revoked() || j.part.Exclusive && !attempts.Owns(tx.KV, j.part.ID, j.part.token) {
+		r.fenced = true
+		return
+	}
+	l := tx.Open(j.key)
+	for i, it := range j.items {
+		if l.Seen(it.d, e.info.StableIDs) {
+			r.taken, r.duplicates = r.taken+1, r.duplicates+1
+			continue
+		}
+		begins := l.Len == 0
+		if begins && (!j.create || j.verdict != nil && i > 0) {
+			break
+		}
+		tx.Append(l, it.entry(e.info.Group))
+		l.Admit(it.d, e.info.StableIDs)
+		l.Stamp(j.token)
+		if r.taken++; begins {
+			r.headID = l.HeadID()
+			if j.verdict != nil {
+				j.verdict.write(tx, l, e)
+			}
+		}
+	}
+	r.blocked = l.Len > 0
+}
+
+// write makes the verdict the state of the line's head, and ends any lease.
+func (v *verdict) write(tx *park.Tx, l *park.Line, e *env) {
+	l.State, l.Failure, l.Due, l.Lease = v.state, new(v.story), tx.Now.Add(v.wait), park.Lease{}
+	if v.state == park.Quarantined && v.wait == 0 {
+		l.Due = time.Time{}
+	}
+	if v.hung != nil {
+		l.Lease = park.Lease{Token: v.hung.lease.token, Until: tx.Now.Add(park.LeaseTime), Hung: true}
+	}
+	if v.fresh && e.dlq {
+		tx.Announce(l)
+	}
+	tx.Save(l)
+}
+
+func (j *holdJob) done(s *scheduler, now time.Time) {
+	l, r := j.lane, j.result
+	s.holding.add(-len(j.items), -j.bytes)
+	if r.fenced {
+		s.fence(j.part, now)
+		s.advance(l, now)
+		return
+	}
+	parked := r.taken - r.duplicates
+	s.held.Held += int64(parked)
+	s.counts.Duplicates += int64(r.duplicates)
+	if r.headID != "" {
+		parked--
+		s.kept(l, j.verdict, r.headID, now)
+	}
+	if parked > 0 {
+		s.counts.Parked += int64(parked)
+		s.emit(Event{Kind: EventParked, Topic: l.head.m.Topic, Line: j.line, Count: parked}, now)
+	}
+	for range r.taken {
+		s.held.Bytes += l.head.size
+		s.ack(l.pop())
+	}
+	if j.key == l.key {
+		// After a run of nothing but duplicates, more may follow.
+		if l.blocked = r.blocked || r.taken == len(j.items); !l.blocked {
+			s.watch.Free(j.key)
+		}
+	}
+	s.advance(l, now)
+}
+
+// kept reports a head that is now in the store.
+func (s *scheduler) kept(l *lane, v *verdict, recordID string, now time.Time) {
+	e := s.eventOf(EventDelayed, l)
+	e.RecordID = recordID
+	switch {
+	case v == nil:
+		s.counts.Delayed++ // it has not failed: it only had to leave the broker
+		return
+	case v.state == park.Delayed:
+		if l.lease == nil {
+			s.counts.Delayed++
+		}
+	case !v.fresh:
+		return
+	default:
+		e.Kind = EventQuarantined
+		s.counts.Quarantined++
+	}
+	s.emit(e, now)
+}
+
+// confirmJob ends the probing of a provisional quarantine.
+type confirmJob struct {
+	line string
+	// at tells this quarantine from a later one of the same key.
+	at time.Time
+}
+
+func (j *confirmJob) reads(keys []string) []string { return append(keys, park.LineKey(j.line)) }
+func (j *confirmJob) weight() load                 { return load{items: 1} }
+func (j *confirmJob) done(*scheduler, time.Time)   {}
+
+func (j *confirmJob) apply(tx *park.Tx, _ *env) {
+	l := tx.Line(j.line)
+	if l != nil && l.State == park.Quarantined && l.Failure.Provisional && l.Failure.QuarantinedAt.Equal(j.at) {
+		l.Failure.Provisional, l.Due = false, time.Time{}
+		tx.Save(l)
+	}
+}
+
+// rescue stops handlers while deliveries near the broker's limit move into the
+// store. In a crash loop they would otherwise never get there.
+type rescue struct {
+	active bool
+	// first is the time of the process's first counted delivery, and began and
+	// last those of the first and the latest near the limit.
+	first, began, last time.Time
+}
+
+const (
+	// A rescue stops handlers only in a process younger than rescueAge, and for
+	// at most rescueLongest. It is over after rescueQuiet without such a delivery.
+	rescueAge     = 30 * time.Second
+	rescueLongest = 10 * time.Second
+	rescueQuiet   = 300 * time.Millisecond
+)
+
+// counted acts on a delivery's native count, and reports whether its lane must
+// now move into the store.
+func (s *scheduler) counted(l *lane, it *item, now time.Time) bool {
+	if s.book == nil {
+		s.minimal.admit(it, s.info, now)
+		return false
+	}
+	r := &s.rescue
+	if r.first.IsZero() {
+		r.first = now
+	}
+	if !attempts.NearLimit(it.d, s.info.DeliveryLimit) {
+		return false
+	}
+	if r.last = now; !r.active && it.d.Count > 1 && now.Sub(r.first) < rescueAge {
+		r.active, r.began = true, now
+	}
+	l.evacuate = true
+	return true
+}
+
+// rescued reports whether the rescue needs only its acks flushed.
+func (s *scheduler) rescued(now time.Time) bool {
+	r := &s.rescue
+	return r.active && (now.Sub(r.began) > rescueLongest ||
+		now.Sub(r.last) > rescueQuiet && !slices.ContainsFunc(s.lanes, func(l *lane) bool { return l.evacuate }))
+}
+
+// evacuateOld moves lanes into the store before the broker's hold time ends.
+func (s *scheduler) evacuateOld(now time.Time) {
+	if s.info.HoldTime == 0 || s.book == nil {
+		return
+	}
+	s.review(now, func(l *lane) bool {
+		if l.lease != nil || l.evacuate || now.Sub(l.head.arrived) < s.info.HoldTime/2 {
+			return false
+		}
+		l.evacuate, s.breaker.evacuated = true, s.breaker.open()
+		return true
+	})
+}

@@ -1,0 +1,131 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/bezoar-go/bezoar/attempts"
+	"github.com/bezoar-go/bezoar/failure"
+)
+
+var errKeyHung = errors.New("the key function did not return")
+
+// computeKeys runs Config.Key on a batch. It is the user's code, so it gets the
+// handler's precautions: a suspect's call is recorded first, and one that was
+// recorded by a process that died is recorded by itself.
+func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
+	record := func(it *item, alone bool) recordJob {
+		return recordJob{item: it, stage: "key:", attempt: attempts.Attempt{Process: c.s.process, Alone: alone}}
+	}
+	var together []*item
+	var begins, ends []job
+	for i := range items {
+		switch it := &items[i]; {
+		case it.fault != nil:
+			it.unkeyed = true
+		case it.suspect:
+			begins = append(begins, &beginJob{recordJob: record(it, false)})
+		default:
+			together = append(together, it)
+		}
+	}
+	if len(begins) > 0 && !c.perform(ctx, begins...) {
+		return false
+	}
+	var alone []*item
+	for _, j := range begins {
+		switch begin := j.(*beginJob); begin.finding.Verdict {
+		case attempts.Run:
+			together, ends = append(together, begin.item), append(ends, &endJob{begin.recordJob, cleared})
+		case attempts.RunAlone:
+			alone = append(alone, begin.item)
+		case attempts.Convicted:
+			begin.item.fault, begin.item.unkeyed = errKiller, true
+		}
+	}
+	ok := c.callKey(ctx, together)
+	for _, it := range alone {
+		if ok = ok && c.perform(ctx, append(ends, &beginJob{recordJob: record(it, true)})...); !ok {
+			break
+		}
+		ok, ends = c.callKey(ctx, []*item{it}), []job{&endJob{record(it, true), cleared}}
+	}
+	c.do(func(s *scheduler, _ time.Time) { s.jobs = append(s.jobs, ends...) })
+	return ok
+}
+
+type keyResult struct {
+	key []byte
+	err error
+}
+
+// callKey sets the items' keys. A transient failure holds up the whole batch:
+// until the key is known, nothing is known to be free to overtake it.
+func (c *Consumer) callKey(ctx context.Context, items []*item) bool {
+	for pause := newBackoff(); len(items) > 0; {
+		n, err := c.callKeyUntilError(ctx, items)
+		if items = items[n:]; ctx.Err() != nil {
+			return false
+		}
+		if err == nil {
+			break
+		}
+		if c.cfg.describe(err, items[0].m, false).cause.Class == ClassTransient {
+			c.sourceFailed(fmt.Errorf("Config.Key keeps failing at %s with %s", items[0].position(), failure.TypeOf(err)))
+			sleep(ctx, pause.NextBackOff())
+			continue
+		}
+		items[0].fault, items[0].unkeyed = Malformed(fmt.Errorf("key: %w", err)), true
+		items = items[1:]
+	}
+	return true
+}
+
+// callKeyUntilError returns how many keys it set, and why it could not set the
+// next. The calls are made on another goroutine, which may hang or exit.
+func (c *Consumer) callKeyUntilError(ctx context.Context, items []*item) (int, error) {
+	results := make(chan keyResult, len(items)+1)
+	var stop atomic.Bool
+	defer stop.Store(true)
+	go func() {
+		returned := false
+		defer func() {
+			if v := recover(); !returned {
+				results <- keyResult{err: recovered(v)}
+			}
+		}()
+		for _, it := range items {
+			m := it.m.Clone()
+			m.ID = it.id
+			key, err := c.cfg.Key(&m)
+			if results <- (keyResult{key, err}); err != nil || stop.Load() {
+				break
+			}
+		}
+		returned = true
+	}()
+	watchdog := time.NewTicker(c.cfg.Timeout)
+	defer watchdog.Stop()
+	for n, checked := 0, -1; n < len(items); {
+		select {
+		case r := <-results:
+			if r.err != nil {
+				return n, r.err
+			}
+			items[n].setKey(r.key, OrderByKey)
+			n++
+		case <-watchdog.C:
+			if checked == n {
+				c.do(func(*scheduler, time.Time) { c.hungKeyCalls++ })
+				return n, errKeyHung
+			}
+			checked = n
+		case <-ctx.Done():
+			return n, ctx.Err()
+		}
+	}
+	return len(items), nil
+}

@@ -1,0 +1,220 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/bezoar-go/bezoar/park"
+	"github.com/bezoar-go/bezoar/store"
+	"github.com/bezoar-go/bezoar/transport"
+)
+
+// job is one change to the store. The ledger applies jobs in the order in
+// which the scheduler made them, many to a commit, until they succeed.
+type job interface {
+	// reads appends the keys that apply will read, so that one round trip
+	// fetches them for the whole batch.
+	reads(keys []string) []string
+	weight() load
+	// apply runs without the lock, and again after a conflict or a lost reply. It
+	// must recognise its own earlier work.
+	apply(tx *park.Tx, e *env)
+	// done runs under the lock, once the last apply is durable.
+	done(s *scheduler, now time.Time)
+}
+
+// env is what a job may use without the lock.
+type env struct {
+	book *park.Book
+	info transport.Info
+	dlq  bool
+	// began is this process's time before the transaction read the store's.
+	began time.Time
+}
+
+// batchItems and batchBytes bound one commit.
+const (
+	batchItems = 4096
+	batchBytes = 8 << 20
+)
+
+// barrier is a job that only tells a goroutine that those before it are done.
+type barrier chan struct{}
+
+func (barrier) reads(keys []string) []string { return keys }
+func (barrier) weight() load                 { return load{} }
+func (barrier) apply(*park.Tx, *env)         {}
+func (b barrier) done(*scheduler, time.Time) { close(b) }
+
+// perform queues jobs and waits until they are done, or ctx ends.
+func (c *Consumer) perform(ctx context.Context, jobs ...job) bool {
+	b := make(barrier)
+	c.do(func(s *scheduler, _ time.Time) { s.jobs = append(append(s.jobs, jobs...), b) })
+	select {
+	case <-b:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// lookup is a fetched batch that waits to learn which of its keys have lines.
+type lookup struct {
+	items    []item
+	admitted chan struct{}
+}
+
+func (q *lookup) key(i int) park.Key { return q.items[i].key }
+func (q *lookup) maybe(i int)        { q.items[i].maybeHeld = true }
+
+// ledger is the one goroutine that writes lines and looks keys up. The
+// scheduler hears of both in the order in which they happened, so it never
+// takes a key for free on the word of a read older than its own hold.
+func (c *Consumer) ledger(ctx context.Context) {
+	e := &env{book: c.book, info: c.s.info, dlq: c.cfg.DLQ != nil}
+	for c.ledgerBell.wait(ctx, 0) {
+		for busy := true; busy && ctx.Err() == nil; {
+			var batch []job
+			var spent *allowance
+			var q *lookup
+			var count bool
+			c.do(func(s *scheduler, _ time.Time) {
+				batch, spent = s.takeJobs()
+				q, count, c.countWanted = c.lookup, c.countWanted, false
+				busy = len(batch) > 0 || spent != nil || q != nil || count
+				c.ledgerBusy = busy
+			})
+			if q != nil {
+				c.look(ctx, q)
+			}
+			if len(batch) > 0 || spent != nil {
+				c.commit(ctx, e, batch, spent)
+			}
+			if count {
+				c.count(ctx)
+			}
+		}
+	}
+}
+
+func (s *scheduler) takeJobs() (batch []job, spent *allowance) {
+	var total load
+	n := 0
+	for ; n < len(s.jobs) && total.items < batchItems && total.bytes < batchBytes; n++ {
+		w := s.jobs[n].weight()
+		total.add(w.items, w.bytes)
+	}
+	batch = slices.Clone(s.jobs[:n])
+	s.jobs = slices.Delete(s.jobs, 0, n)
+	if s.allowance.changed {
+		s.allowance.changed, spent = false, new(s.allowance)
+	}
+	return batch, spent
+}
+
+func (c *Consumer) look(ctx context.Context, q *lookup) {
+	if !c.persist(ctx, func(ctx context.Context) error { return c.s.watch.Lookup(ctx, len(q.items), q.key, q.maybe) }) {
+		return
+	}
+	c.do(func(s *scheduler, now time.Time) {
+		if c.lookup == q {
+			c.lookup = nil
+			s.admit(q.items, now)
+			close(q.admitted)
+		}
+	})
+}
+
+func (c *Consumer) count(ctx context.Context) {
+	var totals park.Totals
+	if !c.persist(ctx, func(ctx context.Context) (err error) {
+		totals, err = c.book.Totals(ctx)
+		return err
+	}) {
+		return
+	}
+	c.do(func(s *scheduler, now time.Time) {
+		if s.held = totals; !s.capped() {
+			s.unstick(now)
+		}
+	})
+}
+
+func (c *Consumer) commit(ctx context.Context, e *env, batch []job, spent *allowance) {
+	var keys []string
+	for _, j := range batch {
+		if r, ok := j.(interface{ prepare(*env) }); ok {
+			r.prepare(e)
+		}
+		keys = j.reads(keys)
+	}
+	var committed *park.Tx
+	apply := func(tx *park.Tx) error {
+		committed = tx
+		tx.KV.Load(keys...)
+		for _, j := range batch {
+			j.apply(tx, e)
+		}
+		if spent != nil {
+			store.PutJSON(tx.KV, allowanceKey, spent)
+		}
+		return nil
+	}
+	contended := false
+	if !c.persist(ctx, func(ctx context.Context) error {
+		if e.began = time.Now(); len(batch) <= 1 {
+			return c.book.Update(ctx, apply)
+		}
+		err := c.book.Try(ctx, apply)
+		if errors.Is(err, store.ErrConflict) {
+			err = c.book.Try(ctx, apply)
+		}
+		if contended = errors.Is(err, store.ErrConflict); contended {
+			return nil
+		}
+		return err
+	}) {
+		return
+	}
+	if contended {
+		// A line that another process keeps changing must not hold up the rest.
+		c.commit(ctx, e, batch[:len(batch)/2], spent)
+		c.commit(ctx, e, batch[len(batch)/2:], nil)
+		return
+	}
+	c.do(func(s *scheduler, now time.Time) {
+		s.watch.Committed(committed)
+		quarantined := s.counts.Quarantined
+		for _, j := range batch {
+			j.done(s, now)
+		}
+		if s.counts.Quarantined != quarantined {
+			c.outboxBell.ring()
+		}
+		if len(s.replays.refills) > 0 || c.replayHungry {
+			c.replayBell.ring()
+		}
+	})
+}
+
+// persist repeats a call to the store until it succeeds. It reports false if
+// the consumer stops first. Intake is paused for as long as the call fails.
+func (c *Consumer) persist(ctx context.Context, call func(context.Context) error) bool {
+	err := within(ctx, call)
+	if err == nil {
+		return true
+	}
+	for pause := newBackoff(); err != nil; err = within(ctx, call) {
+		if ctx.Err() != nil || c.fatal(err) {
+			return false
+		}
+		c.do(func(s *scheduler, _ time.Time) { s.trouble.writing = err })
+		if !sleep(ctx, pause.NextBackOff()) {
+			return false
+		}
+	}
+	c.do(func(s *scheduler, _ time.Time) { s.trouble.writing = nil })
+	return true
+}

@@ -1,0 +1,411 @@
+package core
+
+import (
+	"container/heap"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/bezoar-go/bezoar/control"
+	"github.com/bezoar-go/bezoar/park"
+	"github.com/bezoar-go/bezoar/transport"
+)
+
+// scheduler makes every decision of a consumer, and does no I/O. Time comes in
+// as an argument; work for the store goes out as jobs; acks, releases and
+// events go to calls that cannot block. Consumer.mu guards it.
+type scheduler struct {
+	cfg  *Config
+	info transport.Info
+	// base is the parent of every handler's context.
+	base context.Context
+	// book is nil without a store. Only its pure methods are called here.
+	book    *park.Book
+	watch   *park.Watch
+	process string
+	rand    *rand.Rand
+	notify  func(Event)
+
+	lanes    []*lane
+	byKey    map[string]*lane // live lanes that other messages can join
+	spare    []*lane
+	ready    laneList
+	recorded laneList
+	sleepers sleepers
+	// window counts deliveries, and leased the entries of leased lines.
+	window, leased load
+	admitted       uint64
+	started        uint64 // the highest item.order that has run
+
+	busy int  // slots taken
+	solo bool // the only one is taken by a message that runs alone
+
+	jobs []job
+	// direct lists the lanes whose head goes straight to the DLQ, without a store.
+	direct []*lane
+
+	partitions map[*transport.Partition]*partition
+	halted     []*partition
+	replays    replays
+	hung       []*hung
+	rescue     rescue
+	minimal    minimal
+	drain      drain
+
+	breaker     breaker
+	allowance   allowance
+	lastSuccess time.Time
+	unconfirmed []confirmJob
+	healing     healing
+
+	orders control.Orders
+	// held is the store's totals, and holding what jobs are about to add.
+	held    park.Totals
+	holding load
+	counts  control.Counts
+	trouble trouble
+}
+
+// load is a number of messages and their size.
+type load struct {
+	items int
+	bytes int64
+}
+
+func (l *load) add(items int, bytes int64) { l.items, l.bytes = l.items+items, l.bytes+bytes }
+
+func (s *scheduler) newLane(key park.Key) *lane {
+	var l *lane
+	if n := len(s.spare); n > 0 {
+		l, s.spare = s.spare[n-1], s.spare[:n-1]
+	} else {
+		l = new(lane)
+	}
+	l.key, l.index = key, len(s.lanes)
+	s.lanes = append(s.lanes, l)
+	return l
+}
+
+// free ends an empty, idle lane.
+func (s *scheduler) free(l *lane) {
+	if l.lease == nil && l.key.Blocks() {
+		delete(s.byKey, l.key.Value)
+	}
+	last := s.lanes[len(s.lanes)-1]
+	s.lanes[l.index], last.index = last, l.index
+	s.lanes = s.lanes[:len(s.lanes)-1]
+	*l = lane{}
+	s.spare = append(s.spare, l)
+}
+
+// admit puts fetched deliveries into their lanes.
+func (s *scheduler) admit(items []item, now time.Time) {
+	for i := range items {
+		it := &items[i]
+		s.admitted++
+		it.order = s.admitted
+		var l *lane
+		if it.key.Blocks() {
+			l = s.byKey[it.key.Value]
+		}
+		if l == nil {
+			if l = s.newLane(it.key); it.key.Blocks() {
+				s.byKey[it.key.Value] = l
+			}
+		}
+		l.push(it)
+		moves := it.maybeHeld && !l.blocked
+		l.blocked = l.blocked || it.maybeHeld
+		if it.d.Count != 0 && s.counted(l, it, now) {
+			moves = true
+		}
+		switch {
+		case l.state == idle && (l.blocked || l.evacuate):
+			// The rest of the batch joins the same write.
+			s.sleep(l, now)
+		case l.state == idle:
+			s.advance(l, now)
+		case moves && s.interrupt(l):
+			s.sleep(l, now)
+		}
+	}
+	s.wakeSleepers(now)
+}
+
+// advance decides what an idle lane does next.
+func (s *scheduler) advance(l *lane, now time.Time) {
+	l.state, l.pinned = idle, 0
+	if l.lease != nil {
+		s.advanceLeased(l, now)
+		return
+	}
+	for l.head != nil && l.head.part.Revoked() {
+		s.release(l.pop())
+	}
+	if s.drain.gives(l) {
+		for l.head != nil {
+			s.release(l.pop())
+		}
+	}
+	switch it := l.head; {
+	case it == nil:
+		s.free(l)
+	case it.part.fenced:
+		l.state = stuck
+	case l.verdict != nil || l.blocked || l.evacuate:
+		s.hold(l)
+	case s.isHalted(it.part) || s.isHung(l.key):
+		l.state = stuck
+	default:
+		s.enqueue(l)
+	}
+}
+
+func (s *scheduler) enqueue(l *lane) {
+	if l.state = ready; l.head.alone && l.head.story == nil {
+		s.ready.pushFront(l)
+	} else {
+		s.ready.pushBack(l)
+	}
+}
+
+func (s *scheduler) sleep(l *lane, until time.Time) {
+	l.state, l.pinned, l.wake = sleeping, 0, until
+	heap.Push(&s.sleepers, l)
+}
+
+func (s *scheduler) wakeSleepers(now time.Time) {
+	for len(s.sleepers) > 0 && !s.sleepers[0].wake.After(now) {
+		l := s.sleepers[0]
+		heap.Pop(&s.sleepers)
+		s.advance(l, now)
+	}
+}
+
+// interrupt makes a lane idle, unless a handler or a job is using it.
+func (s *scheduler) interrupt(l *lane) bool {
+	switch l.state {
+	case ready:
+		s.ready.remove(l)
+	case sleeping:
+		heap.Remove(&s.sleepers, l.sleepIndex)
+	case stuck:
+	default:
+		return false
+	}
+	l.state = idle
+	return true
+}
+
+// review decides anew for the chosen lanes, or leaves that to whatever is
+// using them. It goes through a copy, because deciding can free a lane.
+func (s *scheduler) review(now time.Time, choose func(*lane) bool) {
+	var chosen []*lane
+	for _, l := range s.lanes {
+		if choose(l) && s.interrupt(l) {
+			chosen = append(chosen, l)
+		}
+	}
+	for _, l := range chosen {
+		s.advance(l, now)
+	}
+}
+
+func (s *scheduler) unstick(now time.Time) {
+	s.review(now, func(l *lane) bool { return l.state == stuck })
+}
+
+// runnable reports whether next may have something to do.
+func (s *scheduler) runnable() bool {
+	if s.recorded.front != nil {
+		return true
+	}
+	l := s.ready.front
+	switch {
+	case l == nil || s.solo || s.orders.Paused || s.rescue.active:
+		return false
+	case s.breaker.open():
+		return s.breaker.probeDue && s.busy == 0
+	case l.head.alone:
+		return s.busy == 0
+	}
+	return s.busy < s.cfg.Concurrency
+}
+
+// next fills in r with the next attempt to run, if there is one.
+func (s *scheduler) next(r *run, now time.Time) bool {
+	for s.runnable() {
+		if l := s.recorded.front; l != nil {
+			s.recorded.remove(l)
+			if s.mayRun(l, now) {
+				s.start(l, r, now)
+				return true
+			}
+			s.freeSlot()
+			s.endAttempt(l.head, returned)
+			s.advance(l, now)
+			continue
+		}
+		l := s.ready.front
+		if s.breaker.open() {
+			l = s.breaker.choose(&s.ready)
+		}
+		s.ready.remove(l)
+		if !s.mayRun(l, now) {
+			s.advance(l, now)
+			continue
+		}
+		s.busy++
+		s.solo, l.pinned = l.head.alone || s.breaker.open(), 1
+		if l.head.suspect && l.head.fault == nil {
+			s.beginAttempt(l)
+			continue
+		}
+		s.start(l, r, now)
+		return true
+	}
+	return false
+}
+
+// mayRun checks again what can have changed while the lane waited for a
+// worker. Whenever it is false, advance does something other than enqueue.
+func (s *scheduler) mayRun(l *lane, now time.Time) bool {
+	if l.lease != nil {
+		return s.keeps(l.lease, now)
+	}
+	p := l.head.part
+	return !p.Revoked() && !p.fenced && !s.isHalted(p) && !l.blocked && !l.evacuate && !s.drain.gives(l)
+}
+
+func (s *scheduler) start(l *lane, r *run, now time.Time) {
+	it := l.head
+	l.state, l.run = running, r
+	r.lane, r.item, r.started = l, it, now
+	r.probe, r.solo = s.solo && s.breaker.open(), s.solo
+	r.deadline, r.attempt = now.Add(s.cfg.Timeout), Attempt{Consumer: s.cfg.Name, Number: 1}
+	if it.story != nil {
+		r.attempt.Number += it.story.Attempts
+	}
+	if l.lease != nil {
+		r.parent, r.attempt.RecordID = l.lease.ctx, park.RecordID(l.lease.line, it.e.Seq)
+	} else {
+		r.parent, r.values = it.part.ctx, it.d.Values
+		s.started = max(s.started, it.order)
+	}
+}
+
+func (s *scheduler) freeSlot() { s.busy, s.solo = s.busy-1, false }
+
+func (s *scheduler) ack(it *item) {
+	s.cfg.Source.Ack(it.d)
+	s.settled(it)
+}
+
+func (s *scheduler) release(it *item) {
+	s.cfg.Source.Release(it.d)
+	if s.book == nil && it.d.Count != 0 {
+		s.minimal.released(it)
+	}
+	s.settled(it)
+}
+
+func (s *scheduler) settled(it *item) {
+	s.window.add(-1, -it.size)
+	it.part.load.add(-1, -it.size)
+	if it == s.minimal.untried {
+		s.minimal.untried = nil
+	}
+	if it.part.load.items == 0 {
+		s.letGo(it.part)
+	}
+}
+
+// room is how many deliveries to fetch now; zero to wait.
+func (s *scheduler) room(now time.Time) int {
+	used := s.window
+	if len(s.halted) > 0 {
+		// What waits behind a halt must not starve the other partitions.
+		for _, p := range s.partitions {
+			if s.isHalted(p) {
+				used.add(-p.load.items, -p.load.bytes)
+			}
+		}
+	}
+	const largestFetch = 2048
+	limits := &s.cfg.Limits
+	free := limits.Window - used.items
+	switch {
+	case used.bytes >= limits.WindowBytes, free < min(limits.Window/8+1, largestFetch/4):
+		// Small fetches would each pay for a read of the store.
+		return 0
+	case s.minimal.untried != nil:
+		return 0
+	case s.cfg.Store == nil && s.minimal.single(now):
+		return 1
+	case used.items > 0 && used.bytes > 0:
+		free = int(min(int64(free), 1+(limits.WindowBytes-used.bytes)/(1+used.bytes/int64(used.items))))
+	}
+	return min(free, largestFetch)
+}
+
+// intake is how the source may take messages now.
+func (s *scheduler) intake(now time.Time) transport.Intake {
+	// An open breaker lets the window fill, because a newer message may be the
+	// good one, but it does not let the backlog leak through it into the store.
+	in := transport.Intake{
+		Paused: s.drain.begun || s.orders.Paused || s.trouble.storeDown() || s.capped() || s.breaker.evacuated,
+		Single: s.cfg.Store == nil && s.minimal.single(now),
+	}
+	for _, p := range s.halted {
+		if !slices.Contains(in.Halted, p.ID) {
+			in.Halted = append(in.Halted, p.ID)
+		}
+	}
+	return in
+}
+
+// wakeAt is the next time at which a sleeper or a probe is due, or zero.
+func (s *scheduler) wakeAt() time.Time {
+	var at time.Time
+	if len(s.sleepers) > 0 {
+		at = s.sleepers[0].wake
+	}
+	if b := &s.breaker; b.open() && !b.probeDue && (at.IsZero() || b.probeAt.Before(at)) {
+		at = b.probeAt
+	}
+	return at
+}
+
+// wake acts on the times that wakeAt gives.
+func (s *scheduler) wake(now time.Time) {
+	s.wakeSleepers(now)
+	if b := &s.breaker; b.open() && !b.probeAt.After(now) {
+		b.probeDue = true
+	}
+}
+
+// tick acts on the deadlines that need no precision.
+func (s *scheduler) tick(now time.Time) {
+	s.abandonHung(now)
+	s.renewLeases(now)
+	s.evacuateOld(now)
+	s.reclaim(now)
+}
+
+// obey takes new orders.
+func (s *scheduler) obey(o control.Orders, now time.Time) {
+	resumed, paused := o.Resumes != s.orders.Resumes, o.Paused && !s.orders.Paused
+	s.orders = o
+	if resumed {
+		if s.breaker.open() {
+			s.breaker = breaker{}
+			s.emit(Event{Kind: EventBreakerClosed}, now)
+		}
+		s.halted = nil
+		s.unstick(now)
+	}
+	if paused {
+		s.review(now, func(l *lane) bool { return l.lease != nil })
+	}
+}
