@@ -291,7 +291,7 @@ func (p *probe) awaitHandled(advice string, labels ...string) {
 func (p *probe) awaitQuarantined(want ...string) {
 	p.await(func() string {
 		if got := p.held(park.Quarantined); !slices.Equal(got, want) {
-			return fmt.Sprintf("%q are quarantined, want %q: %s", got, want, lostAdvice)
+			return fmt.Sprintf("%q are quarantined, want %q: give each message the Key that it was sent with, %s", got, want, lostAdvice)
 		}
 		return ""
 	})

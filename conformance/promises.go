@@ -133,8 +133,11 @@ func outageAbsorbed(p *probe) {
 	p.awaitTrouble()
 	p.send(grid(20, 3, 3)...)
 	p.send("late.1")
+	if time.Sleep(3 * quietTime); p.h.FakeTime {
+		time.Sleep(20 * time.Minute)
+	}
 	over.Store(true)
-	p.awaitHandled("the outage is over, so take messages again when SetIntake ends a pause, also in a Fetch that is waiting")
+	p.awaitHandled("the outage is over, so keep unsettled messages in hand, declare the broker's HoldTime and DeliveryLimit, and take messages again when SetIntake ends a pause")
 	p.requireNoQuarantine("an outage")
 }
 
@@ -208,9 +211,9 @@ func replaySamePath(p *probe) {
 	}
 	p.require(took >= leastGap, "%d messages were replayed in %v at a rate of %d a second: the store's clock must keep time", 1+parked, took, rate)
 
+	p.until(func() bool { return len(p.records()) == 0 }, "replayed messages are still held: the store must apply a commit's deletes")
 	p.send(fmt.Sprint("k0.", 2+parked))
 	p.awaitHandled("a replay must unblock its key")
-	p.until(func() bool { return len(p.records()) == 0 }, "replayed messages are still held: the store must apply a commit's deletes")
 	for _, r := range other.records() {
 		p.require(r.Failure != nil && r.Failure.Replays == 0, "a replay reached another consumer's record: keep the store's spaces apart")
 	}
