@@ -15,6 +15,7 @@ const (
 	flushTime = 3 * time.Second
 	// maxOfKind bounds memory, and the noise when every message fails its own way.
 	maxOfKind = 50
+	maxEarly  = 10_000
 	// blink is the gap in a condition that does not restart its wait.
 	blink = 10 * time.Second
 )
@@ -38,13 +39,17 @@ func New(cfg Config) (*Alerter, error) {
 	return &Alerter{cfg: cfg, watches: map[string]*watch{}}, nil
 }
 
-// Event implements core.Observer. What it raises is logged before it returns
-// and sent at once, because after a death the process may have only
-// milliseconds left.
+// Event implements core.Observer. Events wait for the first Status, which names
+// the owner. A death waits for nothing: the process may have only milliseconds
+// left.
 func (a *Alerter) Event(e core.Event) {
 	w := a.watch(e.Consumer)
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if !w.introduced && e.Kind != core.EventDeath && len(w.early) < maxEarly {
+		w.early = append(w.early, e)
+		return
+	}
 	w.event(e, time.Now())
 }
 
@@ -82,14 +87,16 @@ type watch struct {
 	outputs []*queue
 	routes  map[string][]*queue // by topic
 
-	mu      sync.Mutex
-	owner   string
-	paused  bool // by the breaker
-	open    map[string]*raised
-	counts  map[Kind]int
-	waiting map[string]sighting
-	history history
-	fleet   fleet
+	mu         sync.Mutex
+	introduced bool // a Status has come
+	early      []core.Event
+	owner      string
+	paused     bool // by the breaker
+	open       map[string]*raised
+	counts     map[Kind]int
+	waiting    map[string]sighting
+	history    history
+	fleet      fleet
 }
 
 // raised is an alert that has not resolved.
@@ -120,6 +127,10 @@ func (w *watch) status(s core.Status, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.owner, w.paused = s.Owner, !s.BreakerSince.IsZero()
+	for _, e := range w.early {
+		w.event(e, now)
+	}
+	w.introduced, w.early = true, nil
 	w.checkInflow(now)
 	for _, f := range w.conditions(s, now) {
 		w.see(f, now)

@@ -261,6 +261,7 @@ func TestCrashLoopHasOneKeyInEveryProcess(t *testing.T) {
 			}
 			if deaths == 3 {
 				e.Kind, e.Class, e.RecordID = core.EventQuarantined, core.ClassCrash, "rec"
+				e.Position = "an ID that this process made"
 				p.Event(e)
 			}
 		}

@@ -50,3 +50,23 @@ func TestAnOutageIsRaisedAndResolved(t *testing.T) {
 		}
 	})
 }
+
+func TestTheFirstAlertOfAProcessNamesTheOwner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var in inbox
+		logger := slog.New(slog.DiscardHandler)
+		alerter, err := alert.New(alert.Config{Logger: logger, Outputs: []alert.Output{&in}})
+		must(t, err)
+		topic := memory.New().Create("orders", memory.Config{})
+		must(t, topic.Sink().Send(t.Context(), &core.Message{}))
+		cfg := core.Config{Name: "billing", Owner: "payments", Source: topic.Source("g").Transport(), Store: memstore.New(), Logger: logger, Observers: []core.Observer{alerter}}
+		c, err := core.New(cfg, func(context.Context, *core.Message) error { return core.Invalid(errors.New("no amount")) })
+		must(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		must(t, c.Run(ctx))
+		if a := in.want(t, "warning invalid_messages/orders")[0]; a.Owner != "payments" {
+			t.Errorf("owner %q", a.Owner)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package alert
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -23,6 +24,9 @@ type history struct {
 	// that has begun to fail and is not held yet.
 	counted recent[bool]
 	streaks recent[streak]
+	// deaths has, by line, the position that deaths were reported under. On a
+	// source without IDs only that one is the same in every process.
+	deaths  recent[string]
 	seconds []second
 	inflow  int // the sum of seconds
 }
@@ -67,6 +71,7 @@ func (w *watch) event(e core.Event, now time.Time) {
 	case core.EventDeath:
 		// One death implicates every message that was running.
 		if e.Count >= 2 {
+			w.history.deaths.put(e.Line, e.Position)
 			w.see(crashLoop(e, fmt.Sprintf("%d processes have died while running the message at %s.", e.Count, e.Position)), now)
 		}
 	case core.EventAllowanceSpent:
@@ -82,6 +87,9 @@ func (w *watch) event(e core.Event, now time.Time) {
 			// The earlier notices may have died with their processes. This process
 			// lives, and knows the record.
 			f := crashLoop(e, fmt.Sprintf("The message at %s kept killing its process, and has been quarantined.", e.Position))
+			position, _ := w.history.deaths.get(e.Line)
+			w.history.deaths.put(e.Line, "")
+			f.subject = cmp.Or(position, f.subject)
 			w.forget(f.key(w.name))
 			w.see(f, now)
 		}
