@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
@@ -12,9 +13,13 @@ import (
 	"github.com/bezoar-go/bezoar/transport"
 )
 
-// span is more than one partition delivers between two of sarama's commits. A
-// killer beyond it is within it after the next crash.
-const span = 200_000
+const (
+	// span is more than one partition delivers between two of sarama's commits. A
+	// killer beyond it is within it after the next crash.
+	span = 200_000
+	// handoverWait is well inside sarama's rebalance timeout of a minute.
+	handoverWait = 10 * time.Second
+)
 
 // hook is the subscriber's tracer, the only place from which its sessions can be seen.
 type hook struct {
@@ -55,11 +60,12 @@ func (s *sessions) Cleanup(session sarama.ConsumerGroupSession) error {
 }
 
 func (s *sessions) ConsumeClaim(session sarama.ConsumerGroupSession, log sarama.ConsumerGroupClaim) error {
-	a := s.adapter
+	a, c := s.adapter, &claim{session: session, log: log}
 	a.mu.Lock()
-	a.claims[log.Partition()] = &claim{session: session, log: log}
+	a.claims[log.Partition()] = c
 	a.mu.Unlock()
 	defer func() {
+		c.end()
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		delete(a.claims, log.Partition())
@@ -120,4 +126,15 @@ func (c *claim) begin(id string, first int64) {
 	p.Horizon = min(first+span, max(c.log.HighWaterMarkOffset(), first+1))
 	context.AfterFunc(c.session.Context(), p.Revoke)
 	c.owner = p
+}
+
+// end holds the rebalance back until the consumer has given up its owner token,
+// so that the next owner does not take the handover for a crash.
+func (c *claim) end() {
+	if c.owner != nil {
+		c.owner.Revoke()
+		ctx, cancel := context.WithTimeout(context.Background(), handoverWait)
+		defer cancel()
+		_ = c.owner.Wait(ctx) // Past the deadline, the next owner's token fences this one.
+	}
 }

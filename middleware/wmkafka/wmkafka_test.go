@@ -39,7 +39,9 @@ func tuned(c *sarama.Config) *sarama.Config {
 }
 
 func (c cluster) create(t *testing.T, name string) error {
-	admin, err := sarama.NewClusterAdmin(c, tuned(sarama.NewConfig()))
+	config := tuned(sarama.NewConfig())
+	config.Metadata.Full = true
+	admin, err := sarama.NewClusterAdmin(c, config)
 	if err != nil {
 		return err
 	}

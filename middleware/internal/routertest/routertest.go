@@ -24,7 +24,7 @@ import (
 )
 
 // sourceCases drive a source by hand. All others go through a router.
-var sourceCases = []string{"LostAcksMakeOneRecord", "MissingDLQWithoutStore", "AckedStaysAcked", "Pause", "SingleIntake"}
+var sourceCases = []string{"LostAcksMakeOneRecord", "MissingDLQWithoutStore", "AckedStaysAcked", "Pause"}
 
 // Consume completes h with a Source and a Run over the subscribers of subscribe.
 func Consume(t *testing.T, h conformance.Harness, subscribe func(name string, logger watermill.LoggerAdapter) (message.Subscriber, error)) conformance.Harness {
