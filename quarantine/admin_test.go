@@ -130,6 +130,13 @@ func TestBusyAndHungLines(t *testing.T) {
 	})
 }
 
+func TestAStalledHolderLosesAChangedLine(t *testing.T) {
+	f := fill(t, 1, 1)
+	f.edit(0, func(tx *park.Tx, l *park.Line) { l.Lease = park.Lease{Token: 7, Until: tx.Now.Add(-time.Second)} })
+	equal(t, f.Replace(f.ctx, f.line(0).HeadID(), &transport.Message{}), nil)
+	equal(t, [2]uint64{f.line(0).Lease.Token, f.line(0).SuspectTo}, [2]uint64{0, f.line(0).Next})
+}
+
 func TestReplaceShowAndAudit(t *testing.T) {
 	f := fill(t, 1, 2)
 	id := f.line(0).HeadID()

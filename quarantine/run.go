@@ -189,7 +189,7 @@ func (c *Consumer) batch(ctx context.Context, j job, targets []target) ([]effect
 				}
 			} else if e.fate == pending {
 				var err error
-				l.Recall = time.Time{}
+				takeOver(l)
 				if e, err = j.apply(tx, l, t, audit); err != nil {
 					return err
 				}
@@ -200,6 +200,14 @@ func (c *Consumer) batch(ctx context.Context, j job, targets []target) ([]effect
 		return nil
 	})
 	return effects, err
+}
+
+// takeOver ends a recall, and revokes a lease that has run out: its holder may
+// only have stalled, and must not write what it read before the change.
+func takeOver(l *park.Line) {
+	if l.Recall = (time.Time{}); l.Lease.Token != 0 && !l.Lease.Hung {
+		l.Lease, l.SuspectTo = park.Lease{}, l.Next
+	}
 }
 
 // load reads the targets' lines, and with heads their first entries. It returns
