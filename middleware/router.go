@@ -83,6 +83,15 @@ func (r *Router) AddMiddleware(ms ...message.HandlerMiddleware) {
 	r.Router.AddMiddleware(ms...)
 }
 
+// AddSubscriberDecorators adds decorators that see each attempt's message.
+func (r *Router) AddSubscriberDecorators(decorators ...message.SubscriberDecorator) {
+	r.Router.AddSubscriberDecorators(decorators...)
+	r.Router.AddSubscriberDecorators(func(sub message.Subscriber) (message.Subscriber, error) {
+		r.wiring.decorated = sub != r.wiring.innermost
+		return sub, nil
+	})
+}
+
 func (r *Router) vet(ms []message.HandlerMiddleware) {
 	for _, m := range ms {
 		f := runtime.FuncForPC(reflect.ValueOf(m).Pointer())
@@ -153,10 +162,7 @@ func (r *Router) Run(ctx context.Context) error {
 }
 
 func (r *Router) finishWiring(router *message.Router) error {
-	router.AddSubscriberDecorators(func(sub message.Subscriber) (message.Subscriber, error) {
-		r.wiring.decorated = sub != r.wiring.innermost
-		return sub, nil
-	})
+	r.AddSubscriberDecorators()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name := range router.Handlers() {
@@ -196,7 +202,7 @@ func (r *Router) admit(h *Handler) error {
 		return errors.New("the embedded router was run, which would hide a consumer's failure: call Run on the middleware.Router")
 	}
 	for _, other := range r.handlers {
-		if p := other.pipeline.Load(); other != h && p != nil && p.name == h.Config.Name {
+		if p := other.pipeline.Load(); other != h && p != nil && p.name == h.Config.Name && p.ctx.Err() == nil {
 			return fmt.Errorf("it shares the consumer name %q with handler %q, and each would replay the other's messages: give each its own Config.Name", p.name, other.name)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -87,7 +88,8 @@ func TestReplayAfterRestartPublishesThroughEverything(t *testing.T) {
 				s := rt.New(t, core.Config{Store: st})
 				s.AddMiddleware(stock.CorrelationID)
 				if stamp != "" {
-					s.AddSubscriberDecorators(message.MessageTransformSubscriberDecorator(func(m *message.Message) { m.Metadata["stamp"] += "+sub" }))
+					// On the embedded router, as Watermill's metrics component does it.
+					s.Router.Router.AddSubscriberDecorators(message.MessageTransformSubscriberDecorator(func(m *message.Message) { m.Metadata["stamp"] += "+sub" }))
 					s.AddPublisherDecorators(message.MessageTransformPublisherDecorator(func(m *message.Message) { m.Metadata["stamp"] += "+pub" }))
 				}
 				bus, sub := newBus(t)
@@ -229,6 +231,47 @@ func TestCloseDrainsBeforeSharedPublisherCloses(t *testing.T) {
 	stop()
 	equal(t, out.All(), "out a1  slow")
 	equal(t, []bool{out.closed.Load()}, true)
+}
+
+func TestDLQWriteOutlivesTheAttemptsDeadline(t *testing.T) {
+	t.Parallel()
+	dlq := &outbox{}
+	s := rt.New(t, core.Config{
+		Timeout: 20 * time.Millisecond, Policies: map[core.Class]core.Policy{core.ClassTransient: {}},
+		DLQ: middleware.NewSink(dlq, "dlq", middleware.SinkConfig{Confirmed: true}),
+	})
+	bus, sub := newBus(t)
+	s.AddConsumerHandler("h", "in", sub, func(msg *message.Message) error {
+		<-msg.Context().Done()
+		return msg.Context().Err()
+	})
+	s.Start()
+	send(t, bus, "a1")
+	equal(t, dlq.Await(t, 1), "dlq a1 corr-a1 ")
+}
+
+func TestGoexitAndHangsEndInRun(t *testing.T) {
+	t.Parallel()
+	s := rt.New(t, core.Config{Timeout: 20 * time.Millisecond, Limits: core.Limits{Abandoned: 1}})
+	bus, sub := newBus(t)
+	h := s.AddConsumerHandler("h", "in", sub, func(msg *message.Message) error {
+		if string(msg.Payload) == "exit" {
+			runtime.Goexit()
+		}
+		<-t.Context().Done()
+		return nil
+	})
+	go func() {
+		<-s.Running()
+		for _, body := range []string{"exit", "a1", "b1"} {
+			msg := message.NewMessage("", []byte(body))
+			msg.Metadata["key"] = body
+			_ = bus.Publish("in", msg)
+		}
+	}()
+	if err := s.Run(t.Context()); !errors.Is(err, core.ErrAbandoned) || h.Status().Counts.Quarantined < 2 {
+		t.Errorf("got %v, with %+v", err, h.Status().Counts)
+	}
 }
 
 func TestRunNamesWhatIsWrong(t *testing.T) {

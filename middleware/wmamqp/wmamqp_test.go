@@ -201,7 +201,7 @@ func TestTypedHeadersAndPropertiesReachTheUsersMarshaler(t *testing.T) {
 	config.Marshaler, config.Publish.ConfirmDelivery = wmamqp.Marshaler{KeyHeader: "key"}, true
 	_, err := create(t, config, name)
 	rt.Must(t, err)
-	pub, err := amqp.NewPublisher(config, nil)
+	pub, err := amqp.NewPublisher(config, watermill.NopLogger{})
 	rt.Must(t, err)
 	defer pub.Close()
 	rt.Must(t, middleware.NewSink(pub, name, middleware.SinkConfig{}).Send(t.Context(), &core.Message{
