@@ -89,7 +89,7 @@ func (d death) strike() {
 		os.Exit(3)
 	case byOverflow:
 		debug.SetMaxStack(4 << 20)
-		recurse(1)
+		fmt.Println(recurse(1))
 	case byPanic:
 		go panic("a goroutine that the handler started has panicked")
 	}

@@ -166,7 +166,7 @@ const secret = "4111-SECRET-1111"
 func (p *probe) requirePrivate(where, text string) {
 	spellings := []string{
 		secret, hex.EncodeToString([]byte(secret)), base64.StdEncoding.EncodeToString([]byte(secret[:15])),
-		strings.Trim(fmt.Sprint([]byte(secret)), "[]"),
+		strings.Trim(fmt.Sprintf("%d", []byte(secret)), "[]"),
 	}
 	for line := range strings.Lines(text) {
 		leaks := slices.ContainsFunc(spellings, func(s string) bool { return strings.Contains(line, s) })

@@ -221,7 +221,11 @@ func missingDLQ(p *probe) {
 	p.awaitHandled("a missing DLQ must not stop other keys", "b.1")
 	p.create(dlq.name)
 	p.awaitCopies(dlq, 1)
-	p.until(func() bool { return slices.Equal(p.held(park.Quarantined), []string{"a.1"}) && p.lastStatus().DLQError == "" },
+	fresh := slices.DeleteFunc(p.calls("a.1"), func(a core.Attempt) bool { return a.RecordID != "" })
+	p.require(len(fresh) == 1, "the broker's message ran %d times while the DLQ was missing: ack what is held instead of requeueing it", len(fresh))
+	p.until(func() bool {
+		return slices.Equal(p.held(park.Quarantined), []string{"a.1"}) && p.lastStatus().DLQError == ""
+	},
 		"the DLQ exists, but the status still has its error or the record is gone: "+lostAdvice)
 }
 

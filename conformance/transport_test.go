@@ -27,7 +27,7 @@ func (s brokenSource) Fetch(ctx context.Context, limit int) ([]*transport.Delive
 	for _, d := range ds {
 		switch s.fault {
 		case "acks early":
-			s.Source.Ack(d)
+			s.Ack(d)
 		case "hides counts":
 			d.Count = 1
 		case "drops a header":

@@ -151,7 +151,7 @@ func (t *Topic) append(m *transport.Message) {
 		c.ID = t.id + "-" + strconv.Itoa(p) + "-" + strconv.Itoa(offset)
 	}
 	if t.cfg.Family == Log {
-		c.Partition, c.Offset, c.Positioned = int32(p), int64(offset), true //nolint:gosec // below Partitions
+		c.Partition, c.Offset, c.Positioned = int32(p), int64(offset), true
 	}
 	t.logs[p] = append(t.logs[p], c)
 }

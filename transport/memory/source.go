@@ -253,7 +253,7 @@ func (s logSource) Progress() []transport.Progress {
 	for _, c := range s.claims {
 		l := c.lane
 		p := transport.Progress{
-			ID: l.id, Topic: l.topic.name, Partition: int32(l.partition), //nolint:gosec // below Partitions
+			ID: l.id, Topic: l.topic.name, Partition: int32(l.partition),
 			Offset: int64(l.committed), Lag: int64(len(l.log()) - l.committed),
 		}
 		if p.Lag > 0 {
