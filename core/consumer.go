@@ -94,7 +94,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 		c.running, c.started, c.s.base = true, time.Now(), base
 		c.s.minimal.until = c.started.Add(c.s.info.Lapse)
 		c.abort = func(err error) { cancel(aborted{err}) }
-		c.observers.start(append([]Observer{&logger{log: c.cfg.Logger}}, c.cfg.Observers...))
+		c.observers.start(append([]Observer{&logger{log: c.cfg.Logger}}, c.cfg.Observers...), c.status())
 	}
 	c.mu.Unlock()
 	if again {

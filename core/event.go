@@ -15,7 +15,8 @@ type Status = control.Status
 type Observer interface {
 	// Event reports one thing that happened.
 	Event(Event)
-	// Status reports the state once a second, and last when Run returns.
+	// Status reports the state before the first event, then once a second, and
+	// last when Run returns.
 	Status(Status)
 }
 

@@ -106,7 +106,8 @@ func (j *holdJob) apply(tx *park.Tx, e *env) {
 			continue
 		}
 		begins := l.Len == 0
-		if begins && (!j.create || j.verdict != nil && i > 0) {
+		// A key whose handler is hung somewhere is not free, even with nothing held.
+		if begins && (!j.create && !l.Hung(tx.Now) || j.verdict != nil && i > 0) {
 			break
 		}
 		tx.Append(l, it.entry(e.info.Group))

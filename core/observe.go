@@ -22,11 +22,14 @@ type feed struct {
 	last   chan Status
 }
 
-func (o *observers) start(list []Observer) {
+func (o *observers) start(list []Observer, first Status) {
 	for _, observer := range list {
 		f := feed{make(chan *Event, eventQueue), make(chan Status, 1), make(chan Status, 1)}
 		o.feeds = append(o.feeds, f)
-		o.done.Go(func() { f.run(observer) })
+		o.done.Go(func() {
+			observer.Status(first)
+			f.run(observer)
+		})
 	}
 }
 

@@ -27,8 +27,7 @@ func (t *trouble) storeDown() bool { return t.reading != nil || t.writing != nil
 // Status returns the state now. It does no I/O, and may be called at any time.
 func (c *Consumer) Status() Status {
 	c.mu.Lock()
-	status := c.s.status(time.Now())
-	status.Running, status.Started, status.Host = c.running, c.started, c.host
+	status := c.status()
 	c.mu.Unlock()
 	if log, ok := c.cfg.Source.(transport.Log); ok && status.Running {
 		status.Partitions = log.Progress()
@@ -36,7 +35,9 @@ func (c *Consumer) Status() Status {
 	return status
 }
 
-func (s *scheduler) status(now time.Time) Status {
+// status is called with c.mu held.
+func (c *Consumer) status() Status {
+	s, now := &c.s, time.Now()
 	text := func(err error) string {
 		if err == nil {
 			return ""
@@ -44,7 +45,8 @@ func (s *scheduler) status(now time.Time) Status {
 		return err.Error()
 	}
 	st := Status{
-		Name: s.cfg.Name, Owner: s.cfg.Owner, Process: s.process, Seen: now,
+		Name: s.cfg.Name, Owner: s.cfg.Owner, Process: s.process, Host: c.host,
+		Running: c.running, Started: c.started, Seen: now,
 		System: s.info.System, Source: s.info.Name, SourceRetention: s.info.Retention,
 		BreakerSince: s.breaker.since, BreakerFingerprint: s.breaker.fingerprint,
 		Allowance: allowanceSize - s.allowance.Spent,
