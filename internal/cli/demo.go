@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -13,7 +14,7 @@ import (
 )
 
 func (a *app) demoCommand() *cobra.Command {
-	var worker bool
+	var worker, withConsole bool
 	var format string
 	cmd := &cobra.Command{
 		Use:   "demo [FILE]",
@@ -23,7 +24,7 @@ malformed order, an outage and an order that kills it; then fix it and replay.
 
 Given a file in the format of ` + "`bezoar send`" + `, or - for standard input, a consumer
 that wants JSON reads those messages instead.`,
-		Example: "  bezoar demo\n  bezoar demo orders.jsonl",
+		Example: "  bezoar demo\n  bezoar demo --console\n  bezoar demo orders.jsonl",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if worker {
@@ -39,15 +40,26 @@ that wants JSON reads those messages instead.`,
 					return err
 				}
 			}
+			if withConsole {
+				opts.Inspect = a.demoConsole
+			}
 			return demo.Run(cmd.Context(), opts)
 		},
 	}
+	cmd.Flags().BoolVar(&withConsole, "console", false, "stop before the replay, and serve the console to do it by hand")
 	cmd.Flags().StringVar(&format, "format", "auto", "what FILE's lines are: messages, bodies or auto")
 	cmd.Flags().BoolVar(&worker, "worker", false, "be the demo's child process")
 	cmd.Flags().Lookup("worker").Hidden = true
 	ownVariable(cmd, "worker")
 	ownVariable(cmd, "format")
 	return cmd
+}
+
+// demoConsole leaves out the user's variables: their keys and tokens are for
+// another store.
+func (a *app) demoConsole(ctx context.Context, storeURL string) error {
+	own := &app{stdout: a.stdout, stderr: a.stderr, getenv: func(string) string { return "" }, storeURL: storeURL}
+	return own.serveConsole(ctx, consoleOptions{listen: "127.0.0.1:0"})
 }
 
 func (a *app) demoMessages(path, formatName string) ([]*transport.Message, error) {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/quarantine"
-	"github.com/bezoar-go/bezoar/store"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -43,7 +42,7 @@ type Options struct {
 	Messages []*transport.Message
 	// Inspect, if set, is called before the fix, while the bad messages are held.
 	// They may be replayed or discarded meanwhile, so the demo ends there.
-	Inspect func(ctx context.Context, st store.Store) error
+	Inspect func(ctx context.Context, storeURL string) error
 }
 
 // Run plays the demo. Whichever way it ends, it leaves no file or process behind.
@@ -201,7 +200,7 @@ func (s *stage) fix(ctx context.Context) error {
 	if s.Inspect != nil {
 		s.deploy(ctx, true)
 		s.say("A fixed consumer is now running, so what you replay will succeed.")
-		return s.Inspect(ctx, s.store)
+		return s.Inspect(ctx, s.worker.Store)
 	}
 	f, err := s.await(ctx, func(figures) bool { return true })
 	if err != nil {

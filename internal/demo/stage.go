@@ -21,7 +21,6 @@ import (
 	"github.com/bezoar-go/bezoar/connect"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/quarantine"
-	"github.com/bezoar-go/bezoar/store"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -37,7 +36,6 @@ const (
 type stage struct {
 	Options
 	worker  workerConfig
-	store   store.Store
 	admin   *quarantine.Consumer
 	topic   transport.Sink
 	ledger  *ledger
@@ -85,11 +83,12 @@ func (s *stage) open(ctx context.Context) error {
 		Store: "sqlite:" + file.EscapedPath() + "?allow_kubernetes=true", Ledger: "http://" + listener.Addr().String(),
 		Orders: s.Messages == nil,
 	}
-	if s.store, err = connect.Store(ctx, s.worker.Store); err != nil {
+	st, err := connect.Store(ctx, s.worker.Store)
+	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, func() { s.store.Close() })
-	if s.admin, err = quarantine.NewAdmin(s.store, "demo").Create(ctx, consumerName); err != nil {
+	s.closers = append(s.closers, func() { st.Close() })
+	if s.admin, err = quarantine.NewAdmin(st, "demo").Create(ctx, consumerName); err != nil {
 		return err
 	}
 	if s.topic, err = connect.Sink(ctx, topic); err != nil {
