@@ -110,8 +110,10 @@ func Info(config amqp.Config, options Options, topic string) (transport.Info, er
 	return transport.Info{
 		System: "rabbitmq", Name: config.Queue.GenerateName(topic),
 		Ordered: single, Sole: single, CountsDeliveries: true,
-		DeliveryLimit: max(min(limit, math.MaxInt32-1), noLimit) + 1, // The broker's limit counts returns.
-		HoldTime:      cmp.Or(options.ConsumerTimeout, time.Duration(millis)*time.Millisecond, 30*time.Minute),
+		// Only a prefetch of 1 takes messages singly.
+		SingleReorders: limit < 0 && config.Consume.Qos.PrefetchCount != 1,
+		DeliveryLimit:  max(min(limit, math.MaxInt32-1), noLimit) + 1, // The broker's limit counts returns.
+		HoldTime:       cmp.Or(options.ConsumerTimeout, time.Duration(millis)*time.Millisecond, 30*time.Minute),
 	}, nil
 }
 

@@ -91,8 +91,16 @@ func collect(into *rt.List[string]) message.NoPublishHandlerFunc {
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	url := testenv.RabbitMQ(t)
-	config := quorum(url, 20)
+	t.Run("limited", func(t *testing.T) { conform(t, url, quorum(url, 20)) })
+	t.Run("prefetching", func(t *testing.T) { conform(t, url, quorum(url, -1)) })
+}
+
+func conform(t *testing.T, url string, config amqp.Config) {
+	t.Parallel()
 	conformance.Transport(t, func(t *testing.T) conformance.Harness {
+		if info, _ := wmamqp.Info(config, keyed, ""); info.SingleReorders && strings.HasSuffix(t.Name(), "WithoutStore") {
+			t.Skip("the transport lacks single intake, so a consumer refuses it without a store")
+		}
 		return rt.Consume(t, conformance.Harness{
 			Create: func(t *testing.T, name string) error {
 				_, err := create(t, config, name)
@@ -174,6 +182,11 @@ func TestCrashLoopCountsOnlyAgainstTheMessageInHand(t *testing.T) {
 }
 
 func TestServerCancelGivesNoEmptyMessages(t *testing.T) {
+	t.Run("idle", func(t *testing.T) { serverCancel(t, false) })
+	t.Run("busy", func(t *testing.T) { serverCancel(t, true) })
+}
+
+func serverCancel(t *testing.T, busy bool) {
 	t.Parallel()
 	url, name := testenv.RabbitMQ(t), testenv.Name(t)
 	config := quorum(url, 20)
@@ -181,7 +194,13 @@ func TestServerCancelGivesNoEmptyMessages(t *testing.T) {
 	rt.Must(t, err)
 	fill(t, url, name, 1)
 	var handled rt.List[string]
-	serve(t, config, name, collect(&handled))
+	s := serve(t, config, name, func(msg *message.Message) error {
+		if handled.Add(string(msg.Payload)) == 1 && busy {
+			<-msg.Context().Done()
+			return core.Invalid(msg.Context().Err())
+		}
+		return nil
+	})
 	handled.Await(t, 1)
 	_, err = ch.QueueDelete(name, false, false, false)
 	rt.Must(t, err)
@@ -189,8 +208,8 @@ func TestServerCancelGivesNoEmptyMessages(t *testing.T) {
 		rt.Must(t, ch.Publish("", name, false, false, amqp091.Publishing{Body: []byte("again")}))
 		return len(handled.All()) > 1
 	})
-	if got := handled.All(); got[1] != "again" {
-		t.Errorf("handled %q", got)
+	if got := handled.All(); got[1] != "again" || s.Status()["h"].Counts.Quarantined > 0 {
+		t.Errorf("handled %q, with %+v", got, s.Status()["h"].Counts)
 	}
 }
 

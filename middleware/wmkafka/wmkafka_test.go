@@ -21,6 +21,7 @@ import (
 	"github.com/bezoar-go/bezoar/middleware"
 	rt "github.com/bezoar-go/bezoar/middleware/internal/routertest"
 	"github.com/bezoar-go/bezoar/middleware/wmkafka"
+	"github.com/bezoar-go/bezoar/store"
 	"github.com/bezoar-go/bezoar/store/memstore"
 	"github.com/bezoar-go/bezoar/transport"
 )
@@ -164,6 +165,33 @@ func TestRebalanceCancelsTheHandlerAndDiscardsItsFailure(t *testing.T) {
 	serve(t, cfg, c.config(name), handle)
 	if got := handled.Await(t, 2); !slices.Equal(got, []string{"a1", "a2"}) || first.Status()["h"].Counts.Quarantined > 0 {
 		t.Errorf("handled %q, with %+v", got, first.Status()["h"].Counts)
+	}
+}
+
+func TestHandoverAndShutdownLeaveNoSuspicion(t *testing.T) {
+	t.Parallel()
+	c, cfg := connect(t), core.Config{Store: memstore.New()}
+	name, send := c.topic(t)
+	start := func() func() {
+		s, stop := serve(t, cfg, c.config(name), func(*message.Message) error { return nil })
+		testenv.Eventually(t, "the consumer to get a partition", func() bool {
+			send("a", "b", "c", "d")
+			return s.Status()["h"].Counts.Succeeded > 0
+		})
+		return stop
+	}
+	stopFirst := start()
+	stopSecond := start()
+	stopFirst()
+	stopSecond()
+	owners, err := cfg.Store.Range(t.Context(), "svc.h", store.Prefix("p/", 10))
+	if err != nil || len(owners) == 0 {
+		t.Fatalf("%d owners, %v", len(owners), err)
+	}
+	for _, o := range owners {
+		if text := string(o.Value); strings.Contains(text, "token") || strings.Contains(text, "suspect") {
+			t.Errorf("a partition was left as %s", text)
+		}
 	}
 }
 
