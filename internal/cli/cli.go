@@ -17,7 +17,7 @@ func (a *app) commands() []*cobra.Command {
 		inGroup(groupRun, a.demoCommand()),
 		inGroup(groupRun, a.runCommand()),
 
-		// inGroup(groupLook, a.consoleCommand()),
+		inGroup(groupLook, a.consoleCommand()),
 
 		a.versionCommand(),
 	}
