@@ -2,9 +2,9 @@ package store
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"iter"
-	"math/rand/v2"
 	"time"
 )
 
@@ -43,9 +43,12 @@ func Update(ctx context.Context, st Store, space string, fn func(*Tx) error) err
 		if !errors.Is(err, ErrConflict) {
 			return err
 		}
-		// Jitter parts two writers that keep colliding.
+		// Jitter parts two writers that keep colliding. It comes from crypto/rand,
+		// which a simulation can pin.
+		var jitter [1]byte
+		_, _ = rand.Read(jitter[:]) // never fails
 		select {
-		case <-time.After(rand.N(time.Duration(1<<min(try, 8)) * 100 * time.Microsecond)):
+		case <-time.After(100 * time.Microsecond << min(try, 8) * time.Duration(jitter[0]) / 256):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
