@@ -271,3 +271,26 @@ func ExampleInfo() {
 	fmt.Println("ordered:", info.Ordered, "last delivery:", info.DeliveryLimit, err)
 	// Output: ordered: true last delivery: 21 <nil>
 }
+
+func TestStockSubscriberAndZeroDeliveryAreRefused(t *testing.T) {
+	if _, err := middleware.NewSource(t.Context(), &amqp.Subscriber{}, "q"); err == nil || !strings.Contains(err.Error(), "wmamqp.NewSubscriber") {
+		t.Errorf("the stock subscriber gave %v", err)
+	}
+	if msg, err := (wmamqp.Marshaler{}).Unmarshal(amqp091.Delivery{}); err == nil {
+		t.Errorf("a zero delivery became %+v", msg)
+	}
+}
+
+func ExampleMarshaler() {
+	redelivery := amqp091.Delivery{
+		Acknowledger: &amqp091.Channel{}, Redelivered: true, Body: []byte("order"),
+		Headers: amqp091.Table{"x-delivery-count": int64(1), "priority": int32(7)},
+	}
+	_, err := amqp.DefaultMarshaler{}.Unmarshal(redelivery)
+	fmt.Println("the stock marshaler fails:", err != nil)
+	msg, err := wmamqp.Marshaler{}.Unmarshal(redelivery)
+	fmt.Println(string(msg.Payload), msg.Metadata, err)
+	// Output:
+	// the stock marshaler fails: true
+	// order map[priority:7] <nil>
+}

@@ -35,7 +35,7 @@ func NewSubscriber(config kafka.SubscriberConfig, logger watermill.LoggerAdapter
 		config.OverwriteSaramaConfig = kafka.DefaultSaramaSubscriberConfig()
 		config.OverwriteSaramaConfig.Version = sarama.V2_1_0_0 // the oldest that Kafka 4 speaks
 	}
-	if config.OTELEnabled && config.Tracer == nil {
+	if config.OTELEnabled && config.Tracer == nil { //nolint:staticcheck // the subscriber still honours it
 		config.Tracer = kafka.NewOTELSaramaTracer()
 	}
 	stock, err := kafka.NewSubscriber(config, logger)

@@ -126,7 +126,7 @@ func TestRefusedRecordIsQuarantinedAndReplayedWithItsPosition(t *testing.T) {
 	name, send := c.topic(t)
 	send("a1", "a2", "a3")
 	config, unmarshaler := c.config(name), &picky{}
-	config.Unmarshaler, config.OTELEnabled = unmarshaler, true
+	config.Unmarshaler, config.Tracer = unmarshaler, kafka.NewOTELSaramaTracer()
 	var seen rt.List[string]
 	s, _ := serve(t, core.Config{}, config, func(msg *message.Message) error {
 		key, _ := kafka.MessageKeyFromCtx(msg.Context())
