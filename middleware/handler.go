@@ -100,10 +100,10 @@ func (s subscription) Subscribe(ctx context.Context, topic string) (<-chan *mess
 	return p.toRouter, nil
 }
 
+// Close is called only when the whole router closes, and perhaps before the
+// contexts of its handlers have ended.
 func (s subscription) Close() error {
-	if p := s.pipeline.Load(); p != nil {
-		p.stop()
-	}
+	s.router.stopAll()
 	s.router.awaitDrains()
 	return s.subscriber.Close()
 }

@@ -209,6 +209,17 @@ func (r *Router) admit(h *Handler) error {
 	return nil
 }
 
+// stopAll holds the lock, so that awaitDrains sees every handler stopping or none.
+func (r *Router) stopAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, h := range r.handlers {
+		if p := h.pipeline.Load(); p != nil {
+			p.stop()
+		}
+	}
+}
+
 // awaitDrains waits for the handlers that are stopping. They may share a
 // subscriber or a publisher, which must stay open until the last has drained.
 func (r *Router) awaitDrains() {

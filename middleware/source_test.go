@@ -3,6 +3,7 @@ package middleware_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"strings"
 	"testing"
 
@@ -81,6 +82,7 @@ func TestSinkAsDLQ(t *testing.T) {
 	src, err := middleware.NewSource(t.Context(), bus, "in")
 	rt.Must(t, err)
 	cfg := core.Config{Name: "plain", Source: src, Store: memstore.New(), DLQ: middleware.NewSink(bus, "dlq", middleware.SinkConfig{})}
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	reject := func(context.Context, *core.Message) error { return errBad }
 	if _, err := core.New(cfg, reject); err == nil || !strings.Contains(err.Error(), "SinkConfig.Confirmed") {
 		t.Fatalf("an unconfirmed DLQ gave %v", err)
