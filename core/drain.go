@@ -60,7 +60,13 @@ func (s *scheduler) endDrain() {
 func (c *Consumer) drainHandlers(ctx context.Context, cancelHandlers func()) {
 	c.do(func(s *scheduler, now time.Time) { s.beginDrain(s.started, now) })
 	fifth := c.cfg.DrainTimeout / 5
-	if c.awaitState(ctx, fifth, c.s.drained) {
+	if c.awaitState(ctx, fifth, func() bool {
+		if !c.s.drained() {
+			return false
+		}
+		c.s.drain.through = 0 // a store that comes back must not start a handler that nobody waits for
+		return true
+	}) {
 		return
 	}
 	c.do(func(s *scheduler, now time.Time) { s.beginDrain(0, now) })

@@ -160,6 +160,9 @@ func (j *holdJob) done(s *scheduler, now time.Time) {
 		s.held.Bytes += l.head.size
 		s.ack(l.pop())
 	}
+	if r.blocked {
+		s.watch.Blocked(j.key) // after a lost reply, Committed has not seen the line begin
+	}
 	if j.key == l.key {
 		// After a run of nothing but duplicates, more may follow.
 		if l.blocked = r.blocked || r.taken == len(j.items); !l.blocked {

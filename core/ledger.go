@@ -153,7 +153,11 @@ func (c *Consumer) commit(ctx context.Context, e *env, batch []job, spent *allow
 	var committed *park.Tx
 	apply := func(tx *park.Tx) error {
 		committed = tx
-		tx.KV.Load(keys...)
+		if tx.KV.Load(keys...); tx.KV.Err() != nil {
+			// A job would take the failed read for an empty store, and forget the
+			// result of an earlier try that did commit.
+			return tx.KV.Err()
+		}
 		for _, j := range batch {
 			j.apply(tx, e)
 		}

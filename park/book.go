@@ -125,12 +125,14 @@ var ErrScheme = errors.New("the key scheme has changed while keys are blocked")
 // is blocked, unless adopt is set.
 func (b *Book) UseScheme(ctx context.Context, scheme string, adopt bool) error {
 	return store.Update(ctx, b.st, b.name, func(tx *store.Tx) error {
-		m, err := readMeta(tx)
-		if err != nil || m.Scheme == scheme {
-			return err
-		}
+		// In this order, keys that another process has just blocked under the new
+		// scheme cannot be put down to the old one.
 		totals, err := b.Totals(ctx)
 		if err != nil {
+			return err
+		}
+		m, err := readMeta(tx)
+		if err != nil || m.Scheme == scheme {
 			return err
 		}
 		if totals.Keys > 0 && !adopt {

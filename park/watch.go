@@ -155,6 +155,15 @@ func (w *Watch) Committed(tx *Tx) {
 	}
 }
 
+// Blocked takes note that the key has a line.
+func (w *Watch) Blocked(key Key) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.keys != nil {
+		w.keys[w.hash(key)] = struct{}{}
+	}
+}
+
 // Free takes note that the key's line was absent or drained when last read.
 func (w *Watch) Free(key Key) {
 	w.mu.Lock()

@@ -154,6 +154,9 @@ func (tx *Tx) Delete(key string) {
 // Add changes a counter.
 func (tx *Tx) Add(key string, delta int64) { tx.cell(key).delta += delta }
 
+// Err is the error that has poisoned the transaction, or nil.
+func (tx *Tx) Err() error { return tx.err }
+
 // Fail poisons the transaction, unless err is nil.
 func (tx *Tx) Fail(err error) {
 	if tx.err == nil {

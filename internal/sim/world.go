@@ -139,6 +139,8 @@ func (w *world) recover(ctx context.Context) {
 	})
 	if w.plan.strategy != core.Halt && w.plan.limits.Held == 0 {
 		w.await("PoisonIsolated", w.unacked)
+	} else if w.unacked() != "" {
+		time.Sleep(3 * time.Second) // to get as far as a halt or the cap
 	}
 	w.await("CopiedToDLQ", func() string { return w.uncopied(ctx) })
 
