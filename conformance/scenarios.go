@@ -233,6 +233,7 @@ func missingDLQWithoutStore(p *probe) {
 	p.needsSource()
 	p.needs(MissingDestinations, Redelivery)
 	p.skipUnless(p.info.CountsDeliveries, "delivery counts")
+	p.skipUnless(!p.info.SingleReorders, "order without a store")
 	dlq := p.dlq(newName())
 	storeless := func(cfg *core.Config) { cfg.Store, cfg.DLQ, cfg.OnPoison = nil, dlq, core.Skip }
 	p.send("a.1")
