@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -16,8 +17,25 @@ func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		inGroup(groupRun, a.demoCommand()),
 		inGroup(groupRun, a.runCommand()),
+		inGroup(groupRun, a.sendCommand()),
 
+		inGroup(groupLook, a.statusCommand()),
+		inGroup(groupLook, a.groupsCommand()),
+		inGroup(groupLook, a.lsCommand()),
+		inGroup(groupLook, a.showCommand()),
+		inGroup(groupLook, a.auditCommand()),
 		inGroup(groupLook, a.consoleCommand()),
+
+		inGroup(groupRepair, a.replayCommand()),
+		inGroup(groupRepair, a.discardCommand()),
+		inGroup(groupRepair, a.pauseCommand()),
+		inGroup(groupRepair, a.resumeCommand()),
+		inGroup(groupRepair, a.skipCommand()),
+
+		inGroup(groupData, a.importCommand()),
+		inGroup(groupData, a.exportCommand()),
+		inGroup(groupData, a.eraseCommand()),
+		inGroup(groupData, a.keyCommand()),
 
 		a.versionCommand(),
 	}
@@ -41,6 +59,9 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	getenv         func(string) string
+	isTerminal     func(stream any) bool
+	// outputErr is the first failure to write a result.
+	outputErr error
 
 	storeURL string
 	name     string
@@ -51,7 +72,7 @@ type app struct {
 // Main runs the command with args, which leave out the program's name, and
 // returns its exit code. Ending ctx asks it to stop cleanly.
 func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, getenv: os.Getenv}
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, getenv: os.Getenv, isTerminal: isTerminal}
 	return a.main(ctx, args)
 }
 
@@ -63,7 +84,7 @@ func (a *app) main(ctx context.Context, args []string) int {
 	noteStart(root, &started)
 
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
+	if err = cmp.Or(err, a.outputErr); err == nil {
 		return exitOK
 	}
 	code := exitCode(ctx, err)
@@ -102,13 +123,14 @@ ones of its key until you replay or discard it.
 
 Flags also come from variables: --store from BEZOAR_STORE, and so on.
 Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 not confirmed,
-5 needs attention (status --check), 130 interrupted.`,
+5 needs attention, 130 interrupted.`,
 		Example: `  export BEZOAR_STORE=redis://localhost:6379
   bezoar status                   # is anything stuck?
   bezoar groups                   # which failures, and how many of each?
   bezoar ls --group FINGERPRINT   # the messages of one failure
   bezoar show ID                  # one message, with its error
   bezoar replay --group FINGERPRINT`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		// A verb must not set a PersistentPreRun of its own, which would hide this.
@@ -123,6 +145,8 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 not confirmed,
 	flags.StringVar(&a.name, "name", "", "the consumer's `NAME`")
 	flags.BoolVar(&a.json, "json", false, "print one JSON object a line")
 	flags.StringVar(&a.keyFile, "encryption-key-file", "", "`FILE` of the store's encryption keys (or put the keys in "+keysVariable+")")
+
+	complete(root, "name", a.completeNames)
 
 	for _, group := range []string{groupRun, groupLook, groupRepair, groupData} {
 		root.AddGroup(&cobra.Group{ID: group, Title: group})

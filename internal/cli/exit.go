@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/bezoar-go/bezoar/park"
+	"github.com/bezoar-go/bezoar/quarantine"
 )
 
 const (
@@ -37,8 +40,13 @@ func exitCode(ctx context.Context, err error) int {
 	if chosen, ok := errors.AsType[exitError](err); ok {
 		return chosen.code
 	}
-	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
+	switch {
+	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
 		return exitInterrupted
+	case errors.Is(err, quarantine.ErrNotFound), errors.Is(err, park.ErrUnknownName):
+		return exitNotFound
+	case errors.Is(err, quarantine.ErrRefused):
+		return exitUsage
 	}
 	return exitFailure
 }
@@ -52,8 +60,8 @@ var (
 
 // errorLine is err on one line, safe to show.
 func errorLine(err error) string {
-	text := strings.NewReplacer("\n\nDid you mean this?\n\t", "; did you mean ", "\n\t", ", ", "\n", "; ").
+	text := strings.NewReplacer("\n\nDid you mean this?\n\t", "; did you mean ", "\n\t", ", ", "\n", "; ", "context canceled", "interrupted").
 		Replace(strings.TrimSpace(err.Error()))
 	text = urlPassword.ReplaceAllString(text, "${1}***@")
-	return plain(queryPassword.ReplaceAllString(text, "${1}***"))
+	return quarantine.Visible(queryPassword.ReplaceAllString(text, "${1}***"))
 }
