@@ -45,6 +45,7 @@ type job struct {
 	Summary   summary
 	Result    quarantine.Result
 	Outcome   *quarantine.Outcome
+	Edited    bool
 	Cancelled bool
 	Err       error
 

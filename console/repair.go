@@ -118,6 +118,7 @@ func carryOut(ctx context.Context, j job, rate float64, update func(func(*job)))
 		if err := replace(ctx, j); err != nil {
 			return err
 		}
+		update(func(j *job) { j.Edited = true })
 	}
 	act, start := j.consumer.Replay, time.Now()
 	if j.Discards() {
@@ -179,6 +180,9 @@ func (j job) NeedsUnordered() bool { return errors.Is(j.Err, quarantine.ErrUnord
 // Untouched counts the records that the job never reached.
 func (j job) Untouched() int64 { return j.Summary.Records - int64(j.Result.Settled()) }
 
+// Succeeded leaves out the records that had gone before the replay reached them.
+func (j job) Succeeded() int64 { return int64(max(0, j.Outcome.Succeeded-j.Result.Gone)) }
+
 // Removes counts the messages that a discard would remove.
 func (j job) Removes() int64 {
 	if j.Plan.WholeLine {
@@ -202,6 +206,8 @@ type jobPage struct {
 	frame
 	Job  job
 	Rate int
+	// Errors has each group's latest error, by which people know the group.
+	Errors map[string]string
 	// NoConsumer and Paused say why nothing would run now.
 	NoConsumer, Paused bool
 }
@@ -215,6 +221,16 @@ func (v *visit) showJob() error {
 	p := jobPage{frame: v.frame("Replay"), Job: j, Rate: quarantine.DefaultRate}
 	if j.Discards() {
 		p.Title = "Discard"
+	}
+	if j.Phase == previewed {
+		groups, err := j.consumer.Groups(v.r.Context(), mostGroups)
+		if err != nil {
+			return err
+		}
+		p.Errors = map[string]string{}
+		for _, g := range groups {
+			p.Errors[g.Fingerprint] = cmp.Or(g.Text, g.Type)
+		}
 	}
 	// The result matters most when the store has failed, so it is shown anyway.
 	if status, err := j.consumer.Status(v.r.Context()); err == nil {

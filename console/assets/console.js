@@ -32,8 +32,7 @@ function onKey(e) {
 
 // Rows must not move under somebody who is about to press a button in one.
 function inUse(region) {
-  return region.contains(document.activeElement) || region.querySelector("tbody:hover, form:hover") ||
-    !getSelection().isCollapsed;
+  return region.querySelector("tbody:hover, form:hover, :is(a, button):focus") || !getSelection().isCollapsed;
 }
 
 // refresh replaces the page's live region, and reloads if that has become another.
@@ -51,7 +50,9 @@ async function refresh() {
     for (const open of old.querySelectorAll("details[open]")) {
       fresh.querySelector(`#${CSS.escape(open.id)}`)?.setAttribute("open", "");
     }
+    const focused = old.querySelector("details:focus-within");
     old.replaceWith(fresh);
+    if (focused) document.getElementById(focused.id)?.firstElementChild.focus({ preventScroll: true });
   } catch {
     stale.hidden = false;
   } finally {
