@@ -65,6 +65,9 @@ can look but change nothing.`,
 
 func (a *app) consoleConfig(o consoleOptions) (cfg console.Config, err error) {
 	cfg.Proxy, cfg.Logger = o.proxy, slog.New(slog.NewTextHandler(a.stderr, nil))
+	if len(o.proxies) == 0 && o.proxy.UserHeader+o.proxy.RoleHeader+o.proxy.OperatorRole != "" {
+		return cfg, usagef("--user-header, --role-header and --operator-role need --trusted-proxy")
+	}
 	for _, text := range o.proxies {
 		text = strings.TrimSpace(text)
 		network, err := netip.ParsePrefix(text)
