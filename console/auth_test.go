@@ -192,7 +192,10 @@ func TestMountsUnderAnyPrefix(t *testing.T) {
 	for _, prefix := range []string{"/ops/plain", "/ops/stripped", "/ops/slash"} {
 		client := &http.Client{Jar: must(cookiejar.New(nil))}
 		fetch := func(address string) (*url.URL, string) {
-			reply := must(client.Get(address))
+			reply, err := client.Get(address)
+			if err != nil {
+				t.Fatal(err)
+			}
 			defer reply.Body.Close()
 			if at := reply.Request.URL; reply.StatusCode != http.StatusOK || !strings.HasPrefix(at.Path, prefix+"/") || at.Query().Has("token") {
 				t.Fatalf("%s: status %d at %s", address, reply.StatusCode, at)
