@@ -13,7 +13,7 @@ func (s *scheduler) runnable() bool {
 	}
 	l := s.ready.front
 	switch {
-	case l == nil || s.solo || s.orders.Paused || s.rescue.active:
+	case l == nil || s.solo || s.soloRecords > 0 || s.orders.Paused || s.rescue.active:
 		return false
 	case s.breaker.open():
 		return s.breaker.probeDue && s.busy == 0

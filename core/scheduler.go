@@ -40,6 +40,9 @@ type scheduler struct {
 
 	busy int  // slots taken
 	solo bool // the only one is taken by a message that runs alone
+	// soloRecords counts the attempts that ran alone and are still on record.
+	// Nothing starts meanwhile, because a death would be put down to them.
+	soloRecords int
 
 	jobs []job
 	// direct lists the lanes whose head goes straight to the DLQ, without a store.

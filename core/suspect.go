@@ -103,11 +103,19 @@ type endJob struct {
 func (s *scheduler) endAttempt(it *item, how attempts.Ending) {
 	if s.book != nil && (it.suspect && it.fault == nil || how == attempts.Interrupted) {
 		s.jobs = append(s.jobs, &endJob{s.recordJob(it), how})
+		if it.alone {
+			s.soloRecords++
+		}
 	}
 }
 
-func (j *endJob) apply(tx *park.Tx, _ *env)  { j.attempt.End(tx.KV, j.how, tx.Now) }
-func (j *endJob) done(*scheduler, time.Time) {}
+func (j *endJob) apply(tx *park.Tx, _ *env) { j.attempt.End(tx.KV, j.how, tx.Now) }
+
+func (j *endJob) done(s *scheduler, _ time.Time) {
+	if j.attempt.Alone && j.stage == "" {
+		s.soloRecords--
+	}
+}
 
 // interrupted takes an attempt that a shutdown or a revocation spoiled. It is
 // no failure. One that the shutdown had to cancel is counted, so that a

@@ -46,6 +46,7 @@ type claim struct {
 	next   int // the offset after the highest
 	held   int
 	ended  bool
+	deaf   bool // acks have been lost, so no later one may overtake them
 }
 
 type receipt struct {
@@ -178,7 +179,7 @@ func (c *claim) deliver(offset int) *transport.Delivery {
 func (r receipt) ack() {
 	c := r.claim
 	s := c.lane.slot(r.offset)
-	if s.holder != c {
+	if s.holder != c || c.deaf {
 		return
 	}
 	s.holder = nil

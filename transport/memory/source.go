@@ -218,6 +218,9 @@ func (s *Source) Zombie() (wake func()) {
 
 func (s *Source) cut() {
 	s.cutOff, s.acks = true, nil
+	for _, c := range s.claims {
+		c.deaf = true
+	}
 	s.leave(s.info.Lapse)
 }
 
