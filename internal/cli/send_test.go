@@ -43,6 +43,7 @@ func TestSend(t *testing.T) {
 	url := s.topic(1)
 	const bad = `{"key":"a","body":1}` + "\n" + `{"key":"a","body":secret` + "\n"
 	s.exits(exitFailure, "send", "--to", url, s.file("bad", bad)).has("sent 0 messages", "line 2").lacks("secret")
+	s.exits(exitFailure, "send", "--to", url, s.file("cr", "one\rtwo\r")).has("sent 0 messages", "carriage return")
 	s.piping(bad).exits(exitFailure, "send", "--to", url).has("sent 1 message,", "line 2")
 	s.ok("send", "--to", url, s.file("good", "\ufeff{\"key\":\"b\",\"body\":{\"n\":2}}\r\n\r\n")).has("Sent 1 message.")
 	if r := s.piping("x\ny").rows("send", "--to", url)[0]; r.Sent != 2 {

@@ -133,6 +133,8 @@ func (d *decider) message(n int, line []byte) (*transport.Message, error) {
 		return nil, fmt.Errorf("unknown format %.40q", d.stated)
 	case bytes.IndexByte(line, 0) >= 0:
 		return nil, errors.New("it has a NUL byte, so the file is binary, or UTF-16 without a byte order mark: save it as UTF-8, or, " + sayBodies)
+	case bytes.IndexByte(bytes.TrimSpace(line), '\r') >= 0:
+		return nil, errors.New("it has a carriage return inside, so it may be several lines: save the file with LF or CRLF line endings, or, " + sayBodies)
 	}
 	if d.found == Messages {
 		m, err := parse(line)
