@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -49,7 +50,7 @@ func (a *app) changing(fn func(context.Context, *quarantine.Consumer, []string) 
 			for i, c := range consumers {
 				names[i] = c.Name()
 			}
-			return usagef("choose a consumer with --name: %s", strings.Join(names, ", "))
+			return usagef("choose a consumer with --name: %s", someOf(names, shownNames))
 		}
 		return fn(ctx, consumers[0], args)
 	})
@@ -74,12 +75,26 @@ func (a *app) consumers(ctx context.Context, admin *quarantine.Admin) ([]*quaran
 	consumers := make([]*quarantine.Consumer, len(chosen))
 	for i, name := range chosen {
 		if consumers[i], err = admin.Open(ctx, name); errors.Is(err, park.ErrUnknownName) {
-			return nil, exitf(exitNotFound, "this store has no consumer named %s; it has %s", name, strings.Join(names, ", "))
+			return nil, exitf(exitNotFound, "this store has no consumer named %s; it has %s", name, someOf(likeFirst(names, name), shownNames))
 		} else if err != nil {
 			return nil, err
 		}
 	}
 	return consumers, nil
+}
+
+// shownNames is the most names that an error lists.
+const shownNames = 10
+
+// likeFirst puts first the names that start most like the one that was typed.
+func likeFirst(names []string, typed string) []string {
+	shared := func(name string) (n int) {
+		for n < min(len(name), len(typed)) && strings.EqualFold(name[n:n+1], typed[n:n+1]) {
+			n++
+		}
+		return n
+	}
+	return slices.SortedStableFunc(slices.Values(names), func(x, y string) int { return shared(y) - shared(x) })
 }
 
 // inAny calls fn with one consumer after another, until one holds the record.

@@ -99,7 +99,7 @@ func receiptText(r quarantine.Receipt) string {
 	// A receipt is evidence, so it is never cut.
 	list := func(title string, ids []string) {
 		if r.DryRun && len(ids) > 0 {
-			fmt.Fprintf(&text, "\n  %s: %s", title, someIDs(ids, 3))
+			fmt.Fprintf(&text, "\n  %s: %s", title, someOf(ids, 3))
 		} else if len(ids) > 0 {
 			fmt.Fprintf(&text, "\n  %s:\n    %s", title, strings.Join(ids, "\n    "))
 		}

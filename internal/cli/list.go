@@ -205,17 +205,10 @@ command's actions are put down to user@host, or to BEZOAR_ACTOR if that is set.`
 			if a.json {
 				a.printJSON(e)
 			}
-			rows.add(e.Consumer, moment(e.At), e.Actor, string(e.Action), number(e.Count), strings.TrimSpace(someIDs(e.Records, 2)+" "+e.Detail))
+			rows.add(e.Consumer, moment(e.At), e.Actor, string(e.Action), number(e.Count), strings.TrimSpace(someOf(e.Records, 2)+" "+e.Detail))
 		}
 		a.printRows(rows, len(consumers), len(all) > limit(), "The audit log has no such entries.")
 		return nil
 	})
 	return cmd
-}
-
-func someIDs(ids []string, most int) string {
-	if len(ids) <= most {
-		return strings.Join(ids, " ")
-	}
-	return fmt.Sprintf("%s and %s more", strings.Join(ids[:most], " "), number(len(ids)-most))
 }

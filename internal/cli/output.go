@@ -143,3 +143,11 @@ func momentAndAge(t time.Time) string {
 
 // shellWord quotes text for a command that the reader will paste.
 func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+// someOf lists the first items, and counts the rest.
+func someOf(items []string, most int) string {
+	if len(items) <= most {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %s more", strings.Join(items[:most], ", "), number(len(items)-most))
+}

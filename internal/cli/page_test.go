@@ -101,7 +101,7 @@ func TestThePageAtThreeInTheMorning(t *testing.T) {
 	s.ok("discard", "--group", negative, "--yes").has("Discarded 2 messages and released 4")
 
 	mended := strings.Replace(s.ok("show", malformed, "--raw").stdout, `"12.50"`, "1250", 1)
-	s.ok("replay", malformed, "--replace", s.file("mended.json", mended+"\n"), "--yes").has("1 succeeded and 0 failed")
+	s.ok("replay", malformed, "--replace", s.file("mended.json", mended+"\n"), "--yes").has("1 succeeded and 0 failed", "The 2 parked behind ran too")
 
 	service.knowsYen.Store(true)
 	s.typing("y\n").ok("replay", "--group", yen).lacks("No consumer")

@@ -147,7 +147,7 @@ func (a *app) carryOut(o *planFlags, label string, action func(quarantine.Option
 	case err != nil:
 		err = fmt.Errorf("stopped after %s of %s, and the rest are still held: %w", number(res.Settled()), number(res.Total), err)
 	case len(res.Busy) > 0:
-		err = errors.New("a consumer is running these, so they were left; try again: " + someIDs(res.Busy, 5))
+		err = errors.New("a consumer is running these, so they were left; try again: " + someOf(res.Busy, 5))
 	}
 	return res, err
 }

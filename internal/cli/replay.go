@@ -141,7 +141,7 @@ func (a *app) awaitReplay(ctx context.Context, c *quarantine.Consumer, p *quaran
 	bar.end()
 	r.NoConsumer, r.Paused = seen.NoConsumer && !seen.Finished(), seen.Paused && !seen.Finished()
 	if !a.json && r.Outcome != nil {
-		a.printf("%s", outcomeText(seen))
+		a.printf("%s", outcomeText(seen, p.Followers))
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -156,8 +156,11 @@ func (a *app) awaitReplay(ctx context.Context, c *quarantine.Consumer, p *quaran
 	return nil
 }
 
-func outcomeText(o quarantine.Outcome) string {
+func outcomeText(o quarantine.Outcome, followers int64) string {
 	text := fmt.Sprintf("%s succeeded and %s failed again.", number(o.Succeeded), number(o.Failed))
+	if followers > 0 && o.Finished() && o.Failed+o.Blocked+o.Untouched == 0 {
+		text += fmt.Sprintf(" The %s parked behind ran too.", number(followers))
+	}
 	if o.Blocked > 0 {
 		text += fmt.Sprintf(" A parked message then failed in %s.", counted(o.Blocked, "line"))
 	}

@@ -89,7 +89,7 @@ func (a *app) printStatus(s *quarantine.Status, troubles []string) {
 	slices.SortStableFunc(partitions, func(x, y transport.Progress) int { return cmp.Compare(y.Lag, x.Lag) })
 	for _, p := range partitions[:min(3, len(partitions))] {
 		if p.Lag > 0 {
-			facts.add("lag", fmt.Sprintf("%s in %s partition %d, from %s", number(p.Lag), p.Topic, p.Partition, cmp.Or(age(p.Oldest), "an unknown time")))
+			facts.add("lag", fmt.Sprintf("%s in %s partition %d, the oldest from %s", number(p.Lag), p.Topic, p.Partition, cmp.Or(age(p.Oldest), "an unknown time")))
 		}
 	}
 	for _, accept := range s.Orders.Accepts {

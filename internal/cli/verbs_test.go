@@ -1,6 +1,10 @@
 package cli
 
 import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -105,6 +109,29 @@ func TestReplacementFiles(t *testing.T) {
 	s.exits(exitFailure, "replay", id, "--replace", s.file("fix", ""), "--yes").has("is empty")
 	s.exits(exitFailure, "replay", id, "--replace", s.file("fix", exported+exported), "--yes").has("2 messages")
 	s.ok("show", id).has(`"body": 1`, "Original body", "broken")
+}
+
+func TestWaitingForAReplayCanEnd(t *testing.T) {
+	s := newShell(t)
+	// The process is alive, but runs nothing.
+	s.must(control.Beat(s.ctx, s.fill("billing", 2), control.Status{Process: "p1", Running: true}))
+	s.ok("replay", "--key", "key-0", "--yes", "--wait", "50ms").has("Stopped waiting after 50ms")
+
+	ctx, interrupt := context.WithCancel(s.ctx)
+	defer interrupt()
+	r, w := io.Pipe()
+	defer r.Close()
+	a, code := s.app(), make(chan int)
+	a.stdout = w
+	go func() { code <- a.main(ctx, []string{"replay", "--key", "key-1", "--yes"}) }()
+	_, err := bufio.NewReader(r).ReadString('\n')
+	s.must(err)
+	interrupt()
+	go func() { _, _ = io.Copy(io.Discard, r) }()
+	if got := <-code; got != exitInterrupted || !strings.Contains(fmt.Sprint(a.stderr), "the replay goes on") {
+		t.Errorf("exit code %d: %s", got, a.stderr)
+	}
+	s.lists(2, "--state", "delayed")
 }
 
 func TestOrders(t *testing.T) {
