@@ -22,6 +22,9 @@ func (c *Consumer) intake(ctx context.Context) {
 		if limit == 0 {
 			return
 		}
+		if c.book == nil {
+			c.flushRedelivery(ctx)
+		}
 		ds, err := c.cfg.Source.Fetch(ctx, limit)
 		if len(ds) > 0 {
 			pause.Reset()

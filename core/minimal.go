@@ -17,8 +17,10 @@ type minimal struct {
 	fresh bool
 	// until is when the deliveries of a dead process will all have come back.
 	until time.Time
-	// untried is a redelivery that has not run yet.
-	untried *item
+	// untried is a redelivery that is neither settled nor through its quick
+	// retries, and unflushed says that its ack may still be on the way.
+	untried   *item
+	unflushed bool
 	// survived lists what this process gave back alive: those counts prove nothing.
 	survived map[string]struct{}
 }
@@ -29,13 +31,30 @@ func (m *minimal) admit(it *item, info transport.Info, now time.Time) {
 	if m.fresh = it.d.Count == 1; m.fresh {
 		return
 	}
-	m.until, m.untried, it.alone = now.Add(info.Lapse), it, true
+	m.until, m.untried, m.unflushed, it.alone = now.Add(info.Lapse), it, true, true
 	identity := it.identity()
 	_, survived := m.survived[identity]
 	delete(m.survived, identity)
 	last := info.DeliveryLimit > 0 && it.d.Count >= info.DeliveryLimit
 	if it.fault == nil && (last || it.d.Count > attempts.NativeDeaths && !survived) {
 		it.fault = errKiller
+	}
+}
+
+// tried lets the next delivery be fetched, if it was waiting for this one.
+func (m *minimal) tried(it *item) {
+	if it == m.untried {
+		m.untried = nil
+	}
+}
+
+// flushRedelivery sends a redelivery's ack before the next message can kill the
+// process. If that fails the message comes again, as it would have anyway.
+func (c *Consumer) flushRedelivery(ctx context.Context) {
+	owed := false
+	c.do(func(s *scheduler, _ time.Time) { owed, s.minimal.unflushed = s.minimal.unflushed, false })
+	if owed {
+		_ = within(ctx, c.cfg.Source.Flush)
 	}
 }
 

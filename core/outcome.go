@@ -58,9 +58,6 @@ func (s *scheduler) finish(r *run, o *outcome, now time.Time) {
 	l, it := r.lane, r.item
 	l.run = nil
 	s.freeSlot()
-	if it == s.minimal.untried {
-		s.minimal.untried = nil
-	}
 	if o == nil {
 		s.succeeded(r, now)
 		return
@@ -167,6 +164,7 @@ func (s *scheduler) failed(l *lane, o outcome, solo bool, now time.Time) {
 // it nothing.
 func (s *scheduler) excuse(l *lane, o outcome, now time.Time) {
 	l.head.excused = true
+	s.minimal.tried(l.head)
 	// A source with few messages in flight sends no newer one to probe with
 	// until this one is out of its way.
 	starved := s.book != nil && o.cause.Class != ClassTransient && o.cause.Class != ClassCrash &&
@@ -267,6 +265,7 @@ func (s *scheduler) quarantineVerdict(l *lane, o outcome) verdict {
 func (s *scheduler) keep(l *lane, v verdict, now time.Time) {
 	if v.state == park.Delayed {
 		if s.book == nil {
+			s.minimal.tried(l.head)
 			s.sleep(l, now.Add(v.wait))
 			return
 		}

@@ -235,9 +235,7 @@ func (s *scheduler) release(it *item) {
 func (s *scheduler) settled(it *item) {
 	s.window.add(-1, -it.size)
 	it.part.load.add(-1, -it.size)
-	if it == s.minimal.untried {
-		s.minimal.untried = nil
-	}
+	s.minimal.tried(it)
 	if it.part.load.items == 0 {
 		s.letGo(it.part)
 	}
