@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bezoar-go/bezoar/core"
+	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -129,7 +131,18 @@ func (s faultyLog) Committed(ctx context.Context) (offsets map[string]int64, err
 type faultySink struct{ p *process }
 
 func (s faultySink) Send(ctx context.Context, ms ...*transport.Message) error {
-	return s.p.call(ctx, "send", writeWeight, dlqOutage, func() error { return s.p.dlq.Sink().Send(ctx, ms...) })
+	p := s.p
+	return p.call(ctx, "send", writeWeight, dlqOutage, func() error {
+		if err := p.dlq.Sink().Send(ctx, ms...); err != nil || !p.plan.storeless {
+			return err
+		}
+		for _, m := range ms {
+			id, _ := m.Header(quarantine.HeaderID)
+			class, _ := m.Header(quarantine.HeaderFailureClass)
+			p.add(event{process: p.id, verb: quarantined, message: index(m), record: string(id), class: core.Class(class)})
+		}
+		return nil
+	})
 }
 
 func (faultySink) Close(context.Context) error { return nil }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/bezoar-go/bezoar/core"
+	"github.com/bezoar-go/bezoar/transport/memory"
 )
 
 // The numbers in the promises.
@@ -30,6 +31,8 @@ func (h *History) checkNothingLost() {
 		switch e.verb {
 		case succeeded, discarded:
 			done[e.message] = true
+		case quarantined:
+			done[e.message] = done[e.message] || h.plan.storeless // it is in the DLQ
 		case dropped:
 			h.breach("NothingLost", "the delivery limit removed m%d", e.message)
 		}
@@ -151,7 +154,12 @@ func (h *History) checkQuarantines() {
 	// An attempt is recorded before its handler begins and after it returns, so
 	// a process that is lost while it runs nothing may have had any one message.
 	solo, idle := map[int]int{}, 0
+	// A broker's count cannot tell a death from any other return of a message.
+	// Where processes share a queue, those that have seen no death also take a
+	// killer in one batch with its neighbours, and raise all their counts.
+	disturbed := h.plan.topic.Family == memory.FIFO
 	h.walk(func(e event, _ *attempt, running []*attempt) {
+		disturbed = disturbed || e.verb == died && e.message == noMessage || e.verb == exited || e.verb == cutOff || e.note == string(rebalance)
 		switch e.verb {
 		case failed:
 			seen[cause{e.message, e.class}] = true
@@ -173,6 +181,10 @@ func (h *History) checkQuarantines() {
 				h.breach("NothingLost", "%s is quarantined, and its message is not in the store", e.record)
 			case e.class == core.ClassTransient:
 				h.breach("OutageAbsorbed", "m%d was quarantined for a transient failure", e.message)
+			case e.class == core.ClassCrash && h.plan.storeless:
+				if !disturbed && h.plan.messages[e.message].nature != killer {
+					h.breach("KillerConvicted", "m%d was convicted of the deaths that others caused", e.message)
+				}
 			case e.class == core.ClassCrash:
 				if n < soloDeaths {
 					h.breach("KillerConvicted", "m%d was convicted after %d deaths alone", e.message, n)

@@ -38,10 +38,13 @@ func (w *world) inflict(ctx context.Context, f fault) {
 	case rebalance:
 		p.source.Revoke()
 	case zombie:
-		if w.plan.topic.Family == memory.FIFO {
-			// Such a broker has no owner to fence, so its driver must give its
-			// deliveries up by its own clock, before they show again.
+		// Without epochs nothing tells a zombie from the owner for long, so a
+		// queue's driver must give its deliveries up by its own clock.
+		switch w.plan.topic.Family {
+		case memory.FIFO:
 			f.lasts = min(f.lasts, w.plan.topic.Visibility/2)
+		case memory.Queue:
+			f.lasts = min(f.lasts, 2*time.Second)
 		}
 		if w.isActive(zombie) {
 			return

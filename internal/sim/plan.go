@@ -73,17 +73,19 @@ type plan struct {
 	limits      core.Limits
 	sole        bool
 	customKey   bool
+	// storeless: poison goes straight to the DLQ, and the broker's count convicts.
+	storeless bool
 
 	messages []message
 	faults   []fault
 	// stormy is how long faults go on.
-	stormy                        time.Duration
-	crashRate, lossRate, slowRate float64
+	stormy                                  time.Duration
+	crashRate, lossRate, lateRate, slowRate float64
 }
 
 func (p *plan) String() string {
-	return fmt.Sprintf("seed %d: %+v, on poison %s, %d consumers of concurrency %d, window %d, cap %d, sole %t, custom key %t, %d messages, faults for %v",
-		p.seed, p.topic, p.strategy, p.consumers, p.concurrency, p.limits.Window, p.limits.Held, p.sole, p.customKey, len(p.messages), p.stormy)
+	return fmt.Sprintf("seed %d: %+v, on poison %s, %d consumers of concurrency %d, window %d, cap %d, sole %t, custom key %t, storeless %t, %d messages, faults for %v",
+		p.seed, p.topic, p.strategy, p.consumers, p.concurrency, p.limits.Window, p.limits.Held, p.sole, p.customKey, p.storeless, len(p.messages), p.stormy)
 }
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
@@ -98,7 +100,7 @@ func newPlan(seed uint64) *plan {
 		seed: seed,
 		topic: memory.Config{
 			Family: pick(r, memory.Log, memory.Queue, memory.FIFO), Partitions: 1 + r.IntN(3),
-			DeliveryLimit: pick(r, 0, 14, 20), HoldTime: pick(r, 0, 0, 8*time.Second),
+			DeliveryLimit: pick(r, 0, 20, 24), HoldTime: pick(r, 0, 0, 8*time.Second),
 			Visibility: time.Second, AckDelay: pick(r, 0, 7*time.Millisecond, 310*time.Millisecond),
 		},
 		strategy:  pick(r, core.ParkKey, core.ParkKey, core.ParkKey, core.Skip, core.Halt, core.KeepRetrying),
@@ -106,11 +108,12 @@ func newPlan(seed uint64) *plan {
 		limits:    core.Limits{Window: pick(r, 0, 0, 0, 4, 16), Held: pick[int64](r, 0, 0, 0, 0, 0, 6)},
 		customKey: r.IntN(8) == 0,
 		stormy:    pick[time.Duration](r, 1, 1, 2, 3, 6, 14) * time.Second,
-		crashRate: pick(r, 0, 0.01, 0.05), lossRate: pick(r, 0, 0.03, 0.2), slowRate: pick(r, 0, 0, 0.05),
+		crashRate: pick(r, 0, 0.01, 0.05), lossRate: pick(r, 0, 0.03, 0.2), lateRate: pick(r, 0, 0, 0.1), slowRate: pick(r, 0, 0, 0.05, 0.2),
 	}
 	p.sole = p.topic.Family == memory.Queue && r.IntN(2) == 0
+	p.storeless = p.topic.Family != memory.Log && p.strategy == core.Skip && r.IntN(3) == 0
 	p.drawMessages(r)
-	for range r.IntN(7) {
+	for range r.IntN(pick(r, 5, 12)) {
 		p.faults = append(p.faults, fault{
 			mishap: pick(r, crash, restart, restart, rebalance, rebalance, zombie, zombie, storeOutage, storeCut, brokerOutage,
 				dlqOutage, dependencyOutage, badDeploy, pause, replay, replay, discard, discardLine, accept),
@@ -136,11 +139,11 @@ func (p *plan) drawMessages(r *rand.Rand) {
 		}
 		p.messages[i] = m
 	}
-	for range r.IntN(6) {
+	for range r.IntN(pick(r, 6, 6, 6, len(p.messages))) {
 		p.messages[r.IntN(len(p.messages))].nature = pick(r, slow, slow, flaky, flaky, invalid, invalid, buggy, panics)
 	}
 	for _, n := range []nature{killer, killer, hangs} {
-		if r.IntN(7) == 0 {
+		if r.IntN(5) == 0 {
 			p.messages[r.IntN(len(p.messages))].nature = n
 		}
 	}

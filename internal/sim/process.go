@@ -65,6 +65,9 @@ func (p *process) run(ctx context.Context) {
 		Concurrency: p.plan.concurrency, OnPoison: p.plan.strategy, Limits: p.plan.limits,
 		Timeout: handlerTimeout, Logger: slog.New(slog.DiscardHandler),
 	}
+	if p.plan.storeless {
+		cfg.Store = nil
+	}
 	if p.plan.customKey {
 		cfg.Key = func(m *core.Message) ([]byte, error) { return m.Key, nil }
 	}
@@ -145,6 +148,7 @@ func (p *process) handle(ctx context.Context, m *core.Message) (err error) {
 	case slow:
 		if !sleep(ctx, d.between(handlerTimeout/10, handlerTimeout*11/10)) {
 			err = ctx.Err()
+			time.Sleep(d.between(0, 5*time.Millisecond)) // or all that are cancelled return at one instant
 		}
 	case hangs:
 		sleep(p.life, d.between(2*handlerTimeout, 5*handlerTimeout))

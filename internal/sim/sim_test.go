@@ -68,3 +68,12 @@ func TestSeeds(t *testing.T) {
 		}
 	}
 }
+
+func TestASeedRepeats(t *testing.T) {
+	for seed := uint64(1); seed <= 25; seed++ {
+		first, second := play(t, seed, Options{}), play(t, seed, Options{})
+		if first.String() != second.String() {
+			t.Fatalf("one seed gave two histories:\n%v\n\n%v", first, second)
+		}
+	}
+}

@@ -95,7 +95,19 @@ func (s faultyStore) Commit(ctx context.Context, space string, c store.Commit) e
 	if len(c.If) > 0 {
 		what += kind(c.If[0].Key)
 	}
-	return s.p.call(ctx, what, writeWeight, storeOutage, func() error { return s.p.commit(ctx, space, c) })
+	p := s.p
+	return p.call(ctx, what, writeWeight, storeOutage, func() error {
+		d := p.dice(p.id, "late "+what)
+		if p.storm.Err() != nil || !d.chance(p.plan.lateRate) {
+			return p.commit(ctx, space, c)
+		}
+		// The connection breaks, and the store gets to the commit afterwards.
+		p.add(event{process: p.id, verb: noted, message: noMessage, note: "left in flight: " + what})
+		time.AfterFunc(d.between(0, 300*time.Millisecond), func() {
+			p.locked(func() { _ = p.commit(context.WithoutCancel(ctx), space, c) })
+		})
+		return errInjected
+	})
 }
 
 func (s faultyStore) Now(ctx context.Context) (now time.Time, err error) {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -17,16 +18,14 @@ import (
 	"github.com/bezoar-go/bezoar/transport/memory"
 )
 
-const (
-	name = "sim"
-	// patience is how long each phase after the storm may take.
-	patience = 10 * time.Minute
-)
+const name = "sim"
 
 // Options changes a run. The zero value is a plain one.
 type Options struct {
 	// Trace adds each commit, delivery and ack to the transcript.
 	Trace bool
+	// Patience is how long each phase after the storm may take. Default 10 min.
+	Patience time.Duration
 	// Store and Source, if set, wrap the real ones, to show that a flaw is caught.
 	Store  func(store.Store) store.Store
 	Source func(transport.Source) transport.Source
@@ -138,7 +137,12 @@ func (w *world) recover(ctx context.Context) {
 		return ""
 	})
 	if w.plan.strategy != core.Halt && w.plan.limits.Held == 0 {
-		w.await("PoisonIsolated", w.unacked)
+		w.await("PoisonIsolated", func() string {
+			if w.plan.storeless && len(w.dlq.Messages()) >= allowance {
+				return "" // what the allowance keeps out of the DLQ has nowhere else to go
+			}
+			return w.unacked()
+		})
 	} else if w.unacked() != "" {
 		time.Sleep(3 * time.Second) // to get as far as a halt or the cap
 	}
@@ -167,6 +171,7 @@ func (w *world) recover(ctx context.Context) {
 // takes too long.
 func (w *world) await(promise string, wrong func() string) {
 	const poll = 377 * time.Millisecond
+	patience := cmp.Or(w.opts.Patience, 10*time.Minute)
 	for deadline := time.Now().Add(patience); ; time.Sleep(poll) {
 		what := wrong()
 		if what == "" {
