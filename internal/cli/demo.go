@@ -15,7 +15,7 @@ import (
 
 func (a *app) demoCommand() *cobra.Command {
 	var worker, withConsole bool
-	var format string
+	var format msgfile.Format
 	cmd := &cobra.Command{
 		Use:   "demo [FILE]",
 		Short: "Watch a consumer survive bad messages, with no servers to set up",
@@ -36,7 +36,7 @@ that wants JSON reads those messages instead.`,
 			}
 			opts := demo.Options{Out: a.stdout, Worker: []string{self, "demo", "--worker"}}
 			if len(args) == 1 {
-				if opts.Messages, err = a.demoMessages(args[0], format); err != nil {
+				if opts.Messages, err = a.demoMessages(cmd.Context(), args[0], format); err != nil {
 					return err
 				}
 			}
@@ -47,7 +47,7 @@ that wants JSON reads those messages instead.`,
 		},
 	}
 	cmd.Flags().BoolVar(&withConsole, "console", false, "stop before the replay, and serve the console to do it by hand")
-	cmd.Flags().StringVar(&format, "format", "auto", "what FILE's lines are: messages, bodies or auto")
+	addFormatFlag(cmd, &format)
 	cmd.Flags().BoolVar(&worker, "worker", false, "be the demo's child process")
 	cmd.Flags().Lookup("worker").Hidden = true
 	ownVariable(cmd, "worker")
@@ -62,25 +62,26 @@ func (a *app) demoConsole(ctx context.Context, storeURL string) error {
 	return own.serveConsole(ctx, consoleOptions{listen: "127.0.0.1:0"})
 }
 
-func (a *app) demoMessages(path, formatName string) ([]*transport.Message, error) {
-	format, err := msgfile.ParseFormat(formatName)
+func (a *app) demoMessages(ctx context.Context, path string, format msgfile.Format) ([]*transport.Message, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	file, err := a.readMessages(ctx, path, format)
 	if err != nil {
-		return nil, usagef("--format: %w", err)
-	}
-	input := a.stdin
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		input = file
+		return nil, err
 	}
 	var ms []*transport.Message
-	size := 0
-	for m, err := range msgfile.Read(input, format) {
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+	for size := 0; ; {
+		var m *transport.Message
+		select {
+		case m = <-file.messages:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		switch {
+		case m == nil && file.err == nil && len(ms) == 0:
+			return nil, fmt.Errorf("%s has no messages", path)
+		case m == nil:
+			return ms, file.err
 		}
 		ms, size = append(ms, m), size+m.Size()
 		if len(ms) > demo.MaxMessages || size > demo.MaxBytes || m.Size() > demo.MaxMessageBytes {
@@ -88,8 +89,4 @@ func (a *app) demoMessages(path, formatName string) ([]*transport.Message, error
 				path, len(ms), demo.MaxMessages, humanize.IBytes(demo.MaxMessageBytes), humanize.IBytes(demo.MaxBytes))
 		}
 	}
-	if len(ms) == 0 {
-		return nil, fmt.Errorf("%s has no messages", path)
-	}
-	return ms, nil
 }
