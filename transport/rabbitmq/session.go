@@ -15,14 +15,7 @@ import (
 )
 
 const (
-	// consumerTag is reused after a pause, so that the queue sees one consumer.
-	// It then keeps one prefetch window, and requeues it in order.
-	consumerTag = "bezoar"
-
 	ackDelay = time.Millisecond
-	getPoll  = 50 * time.Millisecond
-	// A cancel waits for a lull of this length, but no longer than lullWait.
-	lull, lullWait = 25 * time.Millisecond, time.Second
 	// With 32 ack frames awaiting a commit, the broker's channel holds further
 	// ones back, and forgets them if it closes. No reply shows when it has caught
 	// up, so a burst is given the time of a slow commit.
@@ -55,6 +48,8 @@ type session struct {
 	spare   []uint64
 	lastAck time.Time
 	reading chan struct{} // nil unless subscribed; closed when the deliveries end
+	// withheldAt is when a pause that is still subscribed last let arrivals through.
+	withheldAt time.Time
 }
 
 type receipt struct {
@@ -130,11 +125,11 @@ func (c *session) loop() (err error) {
 	var sendAt, pollAt <-chan time.Time
 	for err == nil {
 		if pollAt == nil {
-			var empty bool
-			if empty, err = c.adjust(); err != nil {
+			var again bool
+			if again, err = c.adjust(); err != nil {
 				break
-			} else if empty {
-				pollAt = time.After(getPoll)
+			} else if again {
+				pollAt = time.After(adjustPoll)
 			}
 		}
 		acked := c.acked
@@ -165,77 +160,6 @@ func (c *session) loop() (err error) {
 		}
 	}
 	return err
-}
-
-// adjust makes the subscription match the demand. It reports whether it asked
-// for a single message and there was none.
-func (c *session) adjust() (empty bool, err error) {
-	starved, paused, single := c.source.demand()
-	switch {
-	case c.reading != nil && (paused || single):
-		if err := c.unsubscribe(); err != nil {
-			return false, err
-		}
-		return c.adjust()
-	case c.reading != nil || paused || !starved || c.ctx.Err() != nil || c.source.ctx.Err() != nil:
-		return false, nil
-	case single:
-		// The message may be the one that kills the process.
-		if err := c.sendAcks(0); err != nil {
-			return false, err
-		}
-		d, ok, err := c.ch.Get(c.source.config.Queue, false)
-		if ok {
-			c.deliver(&d)
-		}
-		return !ok, err
-	}
-	return false, c.subscribe()
-}
-
-func (c *session) subscribe() error {
-	deliveries, err := c.ch.Consume(c.source.config.Queue, consumerTag, false, false, false, false, nil)
-	if err != nil {
-		return err
-	}
-	reading := make(chan struct{})
-	c.reading = reading
-	go func() {
-		defer close(reading)
-		for d := range deliveries {
-			c.deliver(&d)
-		}
-	}()
-	return nil
-}
-
-// unsubscribe first lets the flow dry up, by sending no acks. The broker
-// returns whatever is on its way from the queue to a cancelled consumer, which
-// counts against those messages and puts them ahead of the ones in hand.
-func (c *session) unsubscribe() error {
-	full := c.ledger.sent() + uint64(c.source.config.Prefetch)
-	for start := time.Now(); time.Since(start) < lullWait; {
-		seen := c.received.Load()
-		if seen >= full {
-			break
-		}
-		if err := sleep(c.ctx, lull); err != nil {
-			return err
-		}
-		q, err := c.ch.QueueDeclarePassive(c.source.config.Queue, true, false, false, false, nil)
-		if err != nil {
-			return err
-		}
-		if q.Messages == 0 && c.received.Load() == seen {
-			break
-		}
-	}
-	if err := c.ch.Cancel(consumerTag, false); err != nil {
-		return err
-	}
-	<-c.reading
-	c.reading = nil
-	return nil
 }
 
 func (c *session) deliver(d *amqp.Delivery) {

@@ -41,6 +41,9 @@ type Source struct {
 	hungry  bool  // a Fetch is waiting
 	paused  bool
 	single  bool
+	// A pause that cannot cancel its subscription keeps arrivals from Fetch.
+	withholding bool
+	withheld    []*transport.Delivery
 }
 
 var _ transport.Source = (*Source)(nil)
@@ -146,11 +149,31 @@ func (s *Source) take(limit int) (ds []*transport.Delivery, err error) {
 func (s *Source) offer(from *session, d *transport.Delivery) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.session == from {
+	switch {
+	case s.session != from:
+	case s.withholding:
+		// A redelivery may be near its limit, so the consumer must see it.
+		if s.withheld = append(s.withheld, d); d.Count > 1 {
+			s.letThrough()
+		}
+	default:
 		if s.buffer = append(s.buffer, d); len(s.buffer) == 1 {
 			signal(s.arrived)
 		}
 	}
+}
+
+// withhold lets earlier arrivals through to Fetch, and says whether later ones wait.
+func (s *Source) withhold(later bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.withholding = later
+	s.letThrough()
+}
+
+func (s *Source) letThrough() {
+	s.buffer, s.withheld = append(s.buffer, s.withheld...), nil
+	signal(s.arrived)
 }
 
 func (s *Source) report(err error) {
@@ -269,7 +292,7 @@ func awaitHandlers(ctx context.Context, p *transport.Partition, limit time.Durat
 func (s *Source) setSession(c *session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.session, s.buffer = c, nil
+	s.session, s.buffer, s.withheld, s.withholding = c, nil, nil, false
 }
 
 // open gets whatever is missing of a connection, the lock and a channel.

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/bezoar-go/bezoar/internal/testenv"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -21,7 +23,8 @@ func TestCloseKeepsAcksAndHandsBackInOrder(t *testing.T) {
 	q.fill(0, 1200)
 	idle := q.source(keyed)
 	equal(t, idle.Info(), transport.Info{
-		System: "rabbitmq", Name: q.name, Ordered: true, CountsDeliveries: true, DeliveryLimit: 21, HoldTime: 30 * time.Minute,
+		System: "rabbitmq", Name: q.name, Ordered: true, SingleReorders: true, CountsDeliveries: true,
+		DeliveryLimit: 21, HoldTime: 30 * time.Minute,
 	})
 	s := q.source(keyed + "&prefetch=2000")
 	ds := expect(t, s, 0, 1200, 1)
@@ -65,6 +68,89 @@ func TestPausesInFullFlowRaiseNoCountAndKeepOrder(t *testing.T) {
 	q.await(0, 0)
 }
 
+// A message that is on its way when the subscription is cancelled goes back to
+// the queue ahead of those in hand.
+func TestPauseUnderSteadyPublishingKeepsOrder(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t)
+	s := q.source(keyed + "&prefetch=2000&lease=1m")
+	q.fill(0, 1)
+	expect(t, s, 0, 1, 1)
+	sent, stop := 1, make(chan struct{})
+	var publisher sync.WaitGroup
+	publisher.Go(func() {
+		_ = probe(q.conn, func(ch *amqp.Channel) error {
+			for tick := time.Tick(time.Millisecond); sent < 1900; sent++ {
+				select {
+				case <-stop:
+					return nil
+				case <-tick:
+				}
+				if err := ch.Publish("", q.name, false, false, amqp.Publishing{Body: []byte(strconv.Itoa(sent))}); err != nil {
+					t.Error(err)
+				}
+			}
+			return nil
+		})
+	})
+	expect(t, s, 1, 20, 1)
+	s.SetIntake(transport.Intake{Paused: true})
+	for range 2 { // The first can be served before the pause is.
+		must(t, s.Flush(patient(t)))
+	}
+	close(stop)
+	publisher.Wait()
+	must(t, s.Close(patient(t)))
+
+	next := q.source(keyed + "&prefetch=2000&lease=1m")
+	for i := range sent {
+		ds, err := next.Fetch(patient(t), 1)
+		must(t, err)
+		equal(t, string(ds[0].Body), strconv.Itoa(i))
+	}
+}
+
+func TestPauseWithholdsArrivalsOnlyForPartOfTheConsumerTimeout(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t)
+	q.fill(0, 1)
+	s := q.source(keyed + "&consumer_timeout=5s&lease=1m")
+	expect(t, s, 0, 1, 1)
+	pause(t, s)
+	q.fill(1, 3)
+	expect(t, s, 1, 3, 1)
+}
+
+// pause returns once a keyed source with deliveries in hand has paused.
+func pause(t *testing.T, s *Source) {
+	s.SetIntake(transport.Intake{Paused: true})
+	testenv.Eventually(t, "the pause", func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.withholding
+	})
+}
+
+func TestPauseStaysSubscribedUntilTheWindowIsFull(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t)
+	q.fill(0, 2)
+	s := q.source(keyed + "&prefetch=10&lease=1m")
+	ds := expect(t, s, 0, 2, 1)
+	pause(t, s)
+	q.fill(2, 5)
+	expectNothing(t, s)
+	q.await(0, 1)
+	q.fill(5, 30)
+	expect(t, s, 2, 10, 1)
+	s.Ack(ds[0])
+	must(t, s.Flush(patient(t)))
+	expectNothing(t, s)
+	q.await(20, 1)
+	s.SetIntake(transport.Intake{})
+	expect(t, s, 10, 11, 1)
+}
+
 func TestRepeatedCrashesKeepOrder(t *testing.T) {
 	t.Parallel()
 	q, p := newQueue(t), newProxy(t, nil)
@@ -84,7 +170,7 @@ func TestPauseKeepsLockAndDeliveries(t *testing.T) {
 	t.Parallel()
 	q := newQueue(t)
 	q.fill(0, 50)
-	owner, standby := q.source(keyed+"&lease=1m"), q.source(keyed+"&lease=1m")
+	owner, standby := q.source(keyed+"&lease=1m&prefetch=50"), q.source(keyed+"&lease=1m")
 	ds := expect(t, owner, 0, 50, 1)
 	owner.SetIntake(transport.Intake{Halted: []string{ds[0].From.ID}})
 	expectNothing(t, owner)
@@ -96,9 +182,10 @@ func TestPauseKeepsLockAndDeliveries(t *testing.T) {
 	q.await(50, 1) // A cancelled consumer counts while it holds messages.
 
 	owner.SetIntake(transport.Intake{})
-	expect(t, owner, 50, 100, 1)
+	expect(t, owner, 50, 51, 1)
 	must(t, owner.Close(patient(t)))
-	expect(t, standby, 1, 100, 2)
+	expect(t, standby, 1, 51, 2)
+	expect(t, standby, 51, 100, 1)
 }
 
 func TestSingleTakesNothingAhead(t *testing.T) {
