@@ -187,3 +187,20 @@ func TestSendRetriesAnEntryInOrder(t *testing.T) {
 		equal(t, "b2", transport.ErrorAt(err, 3), errHeldBack)
 	})
 }
+
+func TestSingleIntakeWaitsForDeletes(t *testing.T) {
+	for code, deleted := range map[string]string{"InternalError": "a1", "ReceiptHandleIsInvalid": ""} {
+		synctest.Test(t, func(t *testing.T) {
+			f := &fake{waiting: strings.Fields("a1 b1"), fail: failing("delete a1", code, 2)}
+			s := f.source(t, "q")
+			s.SetIntake(transport.Intake{Single: true})
+			s.Ack(fetch(t, s, 1)[0])
+			if deleted == "" {
+				_, err := s.Fetch(t.Context(), 1)
+				wantError(t, err, code)
+			}
+			equal(t, "fetched", bodies(fetch(t, s, 1)), "b1")
+			equal(t, "deleted before the next message came", f.did("delete"), deleted)
+		})
+	}
+}

@@ -65,7 +65,7 @@ type keeper struct {
 	queue      *queue
 	visibility time.Duration
 	// report is told of each failure, and called with nil when a lease has been
-	// proven or revoked. It is called without mu.
+	// proven, revoked or given up. It is called without mu.
 	report func(error)
 
 	ctx     context.Context
@@ -150,6 +150,13 @@ func (k *keeper) settle(l *lease, to state) {
 			l.state, l.ackedAt = to, time.Now()
 		}
 	})
+}
+
+// deleting reports whether an ack has yet to reach SQS.
+func (k *keeper) deleting() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.ContainsFunc(k.leases, func(l *lease) bool { return l.state == acked })
 }
 
 // flush waits until the leases that are acked now have ended.

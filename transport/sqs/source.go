@@ -185,6 +185,11 @@ func (s *Source) take(limit int) ([]*transport.Delivery, error) {
 		s.ready = slices.Delete(s.ready, 0, n)
 		return ds, nil
 	}
+	// The next message may kill the process, and a delete that died with it would
+	// count against a message that had succeeded.
+	if s.single && s.keeper.deleting() {
+		return nil, nil
+	}
 	for ; s.polls < min(s.width, (limit-1)/maxBatch+1); s.polls++ {
 		s.polling.Go(func() { s.poll(size) })
 	}

@@ -32,7 +32,7 @@ func (k *keeper) run() {
 		p := k.plan(time.Now())
 		k.start(p)
 		k.mu.Unlock()
-		if p.revoked {
+		if p.news {
 			k.report(nil)
 		}
 		timer.Reset(time.Until(p.next))
@@ -51,8 +51,9 @@ type plan struct {
 	// deletes has at most one lease of each FIFO group.
 	deletes, changes []*lease
 	// held is set if more acks can come.
-	held    bool
-	revoked bool
+	held bool
+	// news is set if a waiting Fetch may have something to do.
+	news bool
 }
 
 // due reports whether t has come. If not, the loop wakes then.
@@ -76,11 +77,13 @@ func (k *keeper) plan(now time.Time) *plan {
 		}
 		if l.lost && !l.part.Revoked() {
 			l.part.Revoke()
-			p.revoked = true
+			p.news = true
 		}
 		p.held = p.held || l.state == held
 		if !l.busy {
+			was := l.state
 			k.planLease(p, l)
+			p.news = p.news || l.state != was
 		}
 	}
 	before := len(k.leases)

@@ -1,0 +1,56 @@
+package sqs
+
+import (
+	"context"
+	"encoding/json"
+	"net/url"
+	"testing"
+
+	"github.com/bezoar-go/bezoar/conformance"
+	"github.com/bezoar-go/bezoar/internal/testenv"
+	"github.com/bezoar-go/bezoar/store"
+	"github.com/bezoar-go/bezoar/store/sqlstore"
+	"github.com/bezoar-go/bezoar/transport"
+)
+
+func TestConformanceFIFO(t *testing.T) {
+	t.Parallel()
+	h := harness(t, ".fifo")
+	postgres := must(url.Parse(testenv.Postgres(t)))
+	query := postgres.Query()
+	// Child processes must find the schema, so its name is fixed.
+	query.Set("schema", "bezoar_sqs_conformance")
+	postgres.RawQuery = query.Encode()
+	h.Store = func(ctx context.Context) (store.Store, error) { return sqlstore.Open(ctx, postgres.String()) }
+	conformance.Transport(t, func(*testing.T) conformance.Harness { return h })
+}
+
+func TestConformanceStandard(t *testing.T) {
+	t.Parallel()
+	h := harness(t, "")
+	conformance.Transport(t, func(*testing.T) conformance.Harness { return h })
+}
+
+// harness creates queues that redrive a message after 8 receives.
+func harness(t *testing.T, suffix string) conformance.Harness {
+	server := missingQueue(t, suffix)
+	named := func(t *testing.T, name string) *emulated {
+		return &emulated{t: t, client: server.client, endpoint: server.endpoint, name: name + suffix}
+	}
+	return conformance.Harness{
+		Create: func(t *testing.T, name string) error {
+			redriven := named(t, name+"_redriven").create()
+			policy := must(json.Marshal(map[string]string{"deadLetterTargetArn": redriven.describe().arn, "maxReceiveCount": "8"}))
+			named(t, name).create("RedrivePolicy", string(policy), "MaximumMessageSize", "65536")
+			return nil
+		},
+		Source: func(ctx context.Context, name string) (transport.Source, error) {
+			return OpenSource(ctx, named(t, name).dsn()+"&visibility=5s")
+		},
+		Sink: func(ctx context.Context, name string) (transport.Sink, error) {
+			return OpenSink(ctx, named(t, name).dsn())
+		},
+		TypedHeaders: []transport.Header{{Key: "amount", Type: "sqs.Number", Value: []byte("12.5")}},
+		MaxBytes:     65537,
+	}
+}
