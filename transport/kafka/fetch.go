@@ -82,13 +82,19 @@ func (s *Source) request(node int32, claims []*claim, cursors []cursor, req *kms
 	defer s.mu.Unlock()
 	s.busy[node]--
 	var cut *claim
+	anyWhole := false
 	for i, c := range claims {
 		c.fetching = false
 		answer := answers[c.topicPartition]
-		if answer == nil || !c.live() || c.next != cursors[i].next || !s.accept(c, answer) {
+		if answer == nil {
 			continue
 		}
-		if log := newRawLog(answer); log.batchSize() > 0 {
+		log := newRawLog(answer)
+		anyWhole = anyWhole || log.batchSize() > 0
+		if !c.live() || c.next != cursors[i].next || !s.accept(c, answer) {
+			continue
+		}
+		if log.batchSize() > 0 {
 			s.turn++
 			s.busy[node]++
 			c.fetching, c.served = true, s.turn
@@ -102,7 +108,7 @@ func (s *Source) request(node int32, claims []*claim, cursors []cursor, req *kms
 		return
 	}
 	// A broker always sends a response's first batch whole.
-	if cut != nil {
+	if cut != nil && !anyWhole {
 		cut.stall = &stall{reason: "the batch is corrupt: its length is wrong", resume: cut.next + 1}
 	}
 	s.dispatch()
