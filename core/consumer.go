@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -122,7 +123,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 				copier.Go(func() { c.outbox(helping, copying) })
 			}
 		}
-		c.cfg.Logger.Info("consuming", "source", c.s.info.Name, "process", c.s.process)
+		c.cfg.Logger.Info("consuming", "source", c.s.info.Name, "process", c.s.process, brokerLimits(c.s.info))
 	}
 	<-ctx.Done()
 
@@ -155,6 +156,19 @@ func (c *Consumer) Run(ctx context.Context) error {
 		return a.error
 	}
 	return nil
+}
+
+// brokerLimits shows the limits that the consumer relies on. Some brokers
+// cannot be asked for theirs, so these may be the driver's assumption.
+func brokerLimits(info transport.Info) slog.Attr {
+	var limits []slog.Attr
+	if info.DeliveryLimit > 0 {
+		limits = append(limits, slog.Int("deliveries", info.DeliveryLimit))
+	}
+	if info.HoldTime > 0 {
+		limits = append(limits, slog.String("hold_time", info.HoldTime.String()))
+	}
+	return slog.GroupAttrs("assumed", limits...)
 }
 
 // end gives back what is left, and lets the workers and the driver go.
