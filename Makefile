@@ -8,7 +8,7 @@ PACKAGES ?= ./... $(NESTED:%=./%/...)
 PARALLELISM ?= -p 4 -parallel 8
 TESTFLAGS ?=
 
-.PHONY: test lint check
+.PHONY: test lint check bench
 
 test:
 	scripts/servers install kafka rabbitmq postgres sqs redis promtool
@@ -24,3 +24,9 @@ check:
 	GOWORK=off go build ./...
 	GOWORK=off go mod tidy -diff
 	go vet $(PACKAGES)
+
+# See docs/benchmarks.md.
+BENCHFLAGS ?=
+bench:
+	go -C bench build -o ../.servers/bin/bench .
+	scripts/servers run -- .servers/bin/bench $(BENCHFLAGS)
