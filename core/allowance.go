@@ -29,11 +29,11 @@ func (a *allowance) spend() bool {
 }
 
 func (a *allowance) earn() {
-	if a.Spent == 0 {
-		return
-	}
 	if a.Barren {
 		a.Barren, a.changed = false, true
+	}
+	if a.Spent == 0 {
+		return
 	}
 	if a.successes++; a.successes == successesPerToken {
 		a.Spent--

@@ -143,7 +143,9 @@ func (c *Consumer) Run(ctx context.Context) error {
 		await(tidying, &copier)
 	}
 	stopHelping()
-	await(deadline, &helpers)
+	stopping, cancelStopping := context.WithTimeout(deadline, c.cfg.DrainTimeout/100)
+	defer cancelStopping()
+	await(stopping, &helpers)
 	c.end()
 	if opened && c.book != nil && c.Status().StoreError == "" {
 		_ = control.Beat(tidying, c.book, c.Status()) // left in place, it goes stale by itself
@@ -231,10 +233,14 @@ func (c *Consumer) fatal(err error) bool {
 	return true
 }
 
-// do changes the scheduler, and acts on the change.
+// do changes the scheduler, and acts on the change. A call that outlived Run
+// changes nothing: its deliveries have been given back.
 func (c *Consumer) do(change func(s *scheduler, now time.Time)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.s.drain.ended {
+		return
+	}
 	now := time.Now()
 	change(&c.s, now)
 	c.flush(now)

@@ -13,8 +13,9 @@ import (
 // so its key stays held until it returns: here by this record, and in other
 // processes by a lease.
 type hung struct {
-	key   park.Key
-	lease *lease
+	key park.Key
+	// leases share a token. Under Skip the message and its key have a line each.
+	leases []*lease
 }
 
 // hangAfter is how long an attempt may take before it is abandoned.
@@ -54,8 +55,8 @@ func (s *scheduler) isHung(key park.Key) bool {
 // returned no longer counts.
 func (s *scheduler) unhang(h *hung, now time.Time) {
 	s.hung = slices.DeleteFunc(s.hung, func(other *hung) bool { return other == h })
-	if h.lease != nil {
-		s.jobs = append(s.jobs, &yieldJob{lease: h.lease})
+	for _, ls := range h.leases {
+		s.jobs = append(s.jobs, &yieldJob{lease: ls})
 	}
 	s.unstick(now)
 }

@@ -100,7 +100,10 @@ func (j *holdJob) apply(tx *park.Tx, e *env) {
 	}
 	l := tx.Open(j.key)
 	for i, it := range j.items {
-		if l.Seen(it.d, e.info.StableIDs) {
+		// A mark vouches for the lower offsets of a key. A computed key may have been
+		// another when the mark was made, so those are repeated rather than dropped.
+		tracked := !e.computedKeys || !it.d.Positioned || !j.key.Blocks()
+		if tracked && l.Seen(it.d, e.info.StableIDs) {
 			r.taken, r.duplicates = r.taken+1, r.duplicates+1
 			continue
 		}
@@ -110,7 +113,9 @@ func (j *holdJob) apply(tx *park.Tx, e *env) {
 			break
 		}
 		tx.Append(l, it.entry(e.info.Group))
-		l.Admit(it.d, e.info.StableIDs)
+		if tracked {
+			l.Admit(it.d, e.info.StableIDs)
+		}
 		l.Stamp(j.token)
 		if r.taken++; begins {
 			r.headID = l.HeadID()
@@ -129,7 +134,8 @@ func (v *verdict) write(tx *park.Tx, l *park.Line, e *env) {
 		l.Due = time.Time{}
 	}
 	if v.hung != nil {
-		l.Lease = park.Lease{Token: v.hung.lease.token, Until: tx.Now.Add(park.LeaseTime), Hung: true}
+		tx.Hang(l, v.hung.leases[0].token)
+		tx.Hang(tx.Open(v.hung.key), v.hung.leases[0].token)
 	}
 	if v.fresh && e.dlq {
 		tx.Announce(l)
@@ -168,6 +174,9 @@ func (j *holdJob) done(s *scheduler, now time.Time) {
 		if l.blocked = r.blocked || r.taken == len(j.items); !l.blocked {
 			s.watch.Free(j.key)
 		}
+	} else if j.verdict.hung != nil {
+		l.blocked = true
+		s.watch.Blocked(l.key)
 	}
 	s.advance(l, now)
 }

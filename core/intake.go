@@ -140,6 +140,7 @@ func (c *Consumer) enter(items []item) (claims []job) {
 	s.counts.Fetched += int64(len(items))
 	s.trouble.source = nil
 	var p *partition
+	b := &batch{unsettled: len(items)}
 	for i := range items {
 		it := &items[i]
 		if p == nil || p.Partition != it.d.From {
@@ -152,7 +153,9 @@ func (c *Consumer) enter(items []item) (claims []job) {
 		it.part = p
 		p.load.add(1, it.size)
 		s.window.add(1, it.size)
+		it.batch, b.bytes = b, b.bytes+it.size+itemBytes
 	}
+	s.keptAlive += b.bytes
 	return claims
 }
 

@@ -22,6 +22,7 @@ func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
 	}
 	var together []*item
 	var begins, ends []job
+	defer c.do(func(s *scheduler, _ time.Time) { s.jobs = append(s.jobs, ends...) })
 	for i := range items {
 		switch it := &items[i]; {
 		case it.fault != nil:
@@ -33,6 +34,10 @@ func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
 		}
 	}
 	if len(begins) > 0 && !c.perform(ctx, begins...) {
+		// The records are still written, and must not pass for deaths.
+		for _, j := range begins {
+			ends = append(ends, &endJob{record(j.(*beginJob).item, false), returned})
+		}
 		return false
 	}
 	var alone []*item
@@ -46,15 +51,18 @@ func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
 			begin.item.fault, begin.item.unkeyed = errKiller, true
 		}
 	}
-	ok := c.callKey(ctx, together)
-	for _, it := range alone {
-		if ok = ok && c.perform(ctx, append(ends, &beginJob{recordJob: record(it, true)})...); !ok {
-			break
-		}
-		ok, ends = c.callKey(ctx, []*item{it}), []job{&endJob{record(it, true), cleared}}
+	if !c.callKey(ctx, together) {
+		return false
 	}
-	c.do(func(s *scheduler, _ time.Time) { s.jobs = append(s.jobs, ends...) })
-	return ok
+	for _, it := range alone {
+		begun := c.perform(ctx, append(ends, &beginJob{recordJob: record(it, true)})...)
+		if !begun || !c.callKey(ctx, []*item{it}) {
+			ends = []job{&endJob{record(it, true), returned}}
+			return false
+		}
+		ends = []job{&endJob{record(it, true), cleared}}
+	}
+	return true
 }
 
 type keyResult struct {
@@ -90,7 +98,9 @@ func (c *Consumer) callKeyUntilError(ctx context.Context, items []*item) (int, e
 	results := make(chan keyResult, len(items)+1)
 	var stop atomic.Bool
 	defer stop.Store(true)
+	calling, finished := context.WithCancel(context.Background())
 	go func() {
+		defer finished()
 		returned := false
 		defer func() {
 			if v := recover(); !returned {
@@ -120,6 +130,7 @@ func (c *Consumer) callKeyUntilError(ctx context.Context, items []*item) (int, e
 		case <-watchdog.C:
 			if checked == n {
 				c.do(func(*scheduler, time.Time) { c.hungKeyCalls++ })
+				context.AfterFunc(calling, func() { c.do(func(*scheduler, time.Time) { c.hungKeyCalls-- }) })
 				return n, errKeyHung
 			}
 			checked = n

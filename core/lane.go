@@ -20,6 +20,7 @@ type item struct {
 
 	d       *transport.Delivery
 	part    *partition
+	batch   *batch
 	arrived time.Time
 	e       *park.Entry
 
@@ -35,6 +36,20 @@ type item struct {
 	excused   bool // it has failed while the breaker was open
 	paced     bool // it has waited for the replay's rate
 }
+
+// batch is the deliveries of one fetch. They share their memory, so all of it
+// stays alive until the last is settled.
+type batch struct {
+	unsettled int
+	bytes     int64
+}
+
+const (
+	// itemBytes is about what a delivery takes beside its message's bytes.
+	itemBytes = 512
+	// keptWindows bounds what batches keep alive, in windows.
+	keptWindows = 8
+)
 
 // position says where the message is, without quoting it.
 func (it *item) position() string {

@@ -211,8 +211,8 @@ func (s *scheduler) renewLeases(now time.Time) {
 		}
 	}
 	for _, h := range s.hung {
-		if h.lease != nil {
-			renew(h.lease)
+		for _, ls := range h.leases {
+			renew(ls)
 		}
 	}
 	if len(s.replays.lines) == 0 {

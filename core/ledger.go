@@ -30,6 +30,8 @@ type env struct {
 	book *park.Book
 	info transport.Info
 	dlq  bool
+	// computedKeys: Config.Key is set.
+	computedKeys bool
 	// began is this process's time before the transaction read the store's.
 	began time.Time
 }
@@ -73,7 +75,7 @@ func (q *lookup) maybe(i int)        { q.items[i].maybeHeld = true }
 // scheduler hears of both in the order in which they happened, so it never
 // takes a key for free on the word of a read older than its own hold.
 func (c *Consumer) ledger(ctx context.Context) {
-	e := &env{book: c.book, info: c.s.info, dlq: c.cfg.DLQ != nil}
+	e := &env{book: c.book, info: c.s.info, dlq: c.cfg.DLQ != nil, computedKeys: c.cfg.Key != nil}
 	for c.ledgerBell.wait(ctx, 0) {
 		for busy := true; busy && ctx.Err() == nil; {
 			var batch []job
@@ -136,6 +138,10 @@ func (c *Consumer) count(ctx context.Context) {
 		return
 	}
 	c.do(func(s *scheduler, now time.Time) {
+		// What others have taken from the store is no longer there to probe with.
+		if totals.Delayed < max(s.held.Delayed, 1) && s.holding.items == 0 {
+			s.breaker.evacuated = false
+		}
 		if s.held = totals; !s.capped() {
 			s.unstick(now)
 		}

@@ -239,6 +239,9 @@ func (s *scheduler) poison(l *lane, o outcome, accepted bool, now time.Time) {
 		s.delay(l, o, now)
 		return
 	}
+	if o.convicted {
+		s.allowance.Barren, s.allowance.changed = true, true
+	}
 	story.QuarantinedAt, story.Budget.Delays = now, 0
 	story.Manual = o.convicted || it.fault != nil
 	story.Provisional = !story.Manual && !proven && (!known || story.Provisional)
@@ -273,7 +276,10 @@ func (s *scheduler) keep(l *lane, v verdict, now time.Time) {
 	}
 	v.story = *l.head.story
 	if v.hung != nil && s.book != nil {
-		v.hung.lease = &lease{line: s.book.LineID(v.key), token: park.NewToken()}
+		token := park.NewToken()
+		for _, key := range slices.Compact([]park.Key{v.key, l.key}) {
+			v.hung.leases = append(v.hung.leases, &lease{line: s.book.LineID(key), token: token})
+		}
 	}
 	l.verdict = &v
 	s.advance(l, now)

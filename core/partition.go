@@ -41,7 +41,7 @@ func (s *scheduler) owned(p *partition) bool { return p.Exclusive && s.book != n
 
 // revoked gives up whatever is in memory of a revoked partition.
 func (s *scheduler) revoked(p *partition, now time.Time) {
-	if s.partitions[p.Partition] != p || s.drain.ended {
+	if s.partitions[p.Partition] != p {
 		return
 	}
 	s.review(now, func(l *lane) bool {
@@ -72,6 +72,8 @@ func (s *scheduler) revoked(p *partition, now time.Time) {
 // letGo ends the watch on a partition that has nothing in memory, unless this
 // process stays its owner.
 func (s *scheduler) letGo(p *partition) {
+	// A halt lasts only while its message is in hand.
+	s.halted = slices.DeleteFunc(s.halted, func(h *partition) bool { return h == p })
 	if !s.owned(p) {
 		s.forget(p)
 	} else if p.Revoked() {
@@ -89,7 +91,6 @@ func (s *scheduler) forget(p *partition) {
 	if s.partitions[p.Partition] == p {
 		delete(s.partitions, p.Partition)
 	}
-	s.halted = slices.DeleteFunc(s.halted, func(h *partition) bool { return h == p })
 	p.close()
 }
 

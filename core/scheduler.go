@@ -35,6 +35,7 @@ type scheduler struct {
 	sleepers sleepers
 	// window counts deliveries, and leased the entries of leased lines.
 	window, leased load
+	keptAlive      int64 // the bytes of the batches that have a delivery in the window
 	admitted       uint64
 	started        uint64 // the highest item.order that has run
 
@@ -235,6 +236,9 @@ func (s *scheduler) release(it *item) {
 func (s *scheduler) settled(it *item) {
 	s.window.add(-1, -it.size)
 	it.part.load.add(-1, -it.size)
+	if it.batch.unsettled--; it.batch.unsettled == 0 {
+		s.keptAlive -= it.batch.bytes
+	}
 	s.minimal.tried(it)
 	if it.part.load.items == 0 {
 		s.letGo(it.part)
@@ -258,6 +262,9 @@ func (s *scheduler) room(now time.Time) int {
 	switch {
 	case used.bytes >= limits.WindowBytes, free < min(limits.Window/8+1, largestFetch/4):
 		// Small fetches would each pay for a read of the store.
+		return 0
+	case len(s.halted) == 0 && s.keptAlive/keptWindows >= limits.WindowBytes+int64(limits.Window)*itemBytes:
+		// A slow key can keep one message of every batch.
 		return 0
 	case s.minimal.untried != nil:
 		return 0

@@ -29,10 +29,11 @@ func (c *Consumer) wakeWorker() {
 
 func (c *Consumer) worker() {
 	r := new(run)
-	exited := true
+	attempting := false
 	defer func() {
 		// After Goexit in a handler this goroutine ends, and must report from here.
-		if exited {
+		// A panic anywhere else has the lock, and must end the process.
+		if attempting {
 			c.do(func(_ *scheduler, now time.Time) {
 				c.finish(r, now)
 				c.pool.workers--
@@ -52,7 +53,9 @@ func (c *Consumer) worker() {
 		}
 		c.signal(now)
 		c.mu.Unlock()
+		attempting = true
 		c.attempt(r)
+		attempting = false
 		next := new(run)
 		now = time.Now()
 		c.mu.Lock()
@@ -61,7 +64,6 @@ func (c *Consumer) worker() {
 		}
 		r = next
 	}
-	exited = false
 	c.pool.workers--
 	c.flush(time.Now())
 	c.mu.Unlock()

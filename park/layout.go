@@ -88,6 +88,7 @@ type footprint struct {
 	fingerprint string
 	dueKey      string
 	memberKey   string
+	hungToken   uint64
 }
 
 func (l *Line) footprint() footprint {
@@ -97,6 +98,9 @@ func (l *Line) footprint() footprint {
 	}
 	if due := l.wakes(); !due.IsZero() {
 		f.dueKey = duePrefix + stamp(due) + l.ID
+	}
+	if l.Lease.Hung {
+		f.hungToken = l.Lease.Token
 	}
 	if l.Failure != nil {
 		f.fingerprint = l.Failure.Fingerprint

@@ -73,6 +73,19 @@ func (tx *Tx) Take(l *Line, token uint64) bool {
 	return true
 }
 
+// Hang keeps a line's key from every process, for the sake of an abandoned
+// handler. It leaves a line that a consumer is running alone.
+func (tx *Tx) Hang(l *Line, token uint64) {
+	if l.Busy(tx.Now) {
+		return
+	}
+	l.Lease = Lease{Token: token, Until: tx.Now.Add(LeaseTime), Hung: true}
+	if l.Len == 0 {
+		l.Due = tx.Now.Add(markLinger)
+	}
+	tx.Save(l)
+}
+
 // Leased returns the line if the token still holds it, or nil.
 func (tx *Tx) Leased(lineID string, token uint64) *Line {
 	if l := tx.Line(lineID); l != nil && l.Lease.Token == token {

@@ -188,7 +188,8 @@ func (tx *Tx) write(l *Line) {
 	tx.move(was.memberKey, is.memberKey)
 	was.count(tx.KV.Add, -1)
 	is.count(tx.KV.Add, +1)
-	if is.len > 0 && was.len == 0 && !is.archive {
+	hangs := is.hungToken != 0 && is.hungToken != was.hungToken
+	if (is.len > 0 && was.len == 0 || hangs) && !is.archive {
 		tx.KV.Add(totalPrefix+countBirths, 1)
 		tx.births = append(tx.births, l.Key)
 	}
