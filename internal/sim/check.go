@@ -185,7 +185,8 @@ func (h *History) checkQuarantines() {
 				if !disturbed && h.plan.messages[e.message].nature != killer {
 					h.breach("KillerConvicted", "m%d was convicted of the deaths that others caused", e.message)
 				}
-			case e.class == core.ClassCrash:
+			// One convicted in Config.Key and then parked comes out as malformed.
+			case e.class == core.ClassCrash, e.class == core.ClassMalformed && h.plan.customKey:
 				if n < soloDeaths {
 					h.breach("KillerConvicted", "m%d was convicted after %d deaths alone", e.message, n)
 				}

@@ -146,6 +146,18 @@ func TestFIFOHidesADeadConsumersKeys(t *testing.T) {
 	})
 }
 
+func TestAWokenZombiesAckDoesNotOvertakeALostOne(t *testing.T) {
+	on(t, memory.Config{Family: memory.FIFO}, "a1 a2", func(t *testing.T, topic *memory.Topic) {
+		s := topic.Source("")
+		ds := fetch(t, s, 9, "a1 a2")
+		wake := s.Zombie()
+		s.Ack(ds[0])
+		wake()
+		s.Ack(ds[1])
+		equal(t, bodies(topic.Unacked("")), "a1 a2")
+	})
+}
+
 func TestInjectedFailuresEnd(t *testing.T) {
 	on(t, memory.Config{}, "a1", func(t *testing.T, topic *memory.Topic) {
 		down, s := errors.New("down"), topic.Source("g")
