@@ -117,6 +117,27 @@ func TestBadDeployIsContainedAcrossRestartsAndHeals(t *testing.T) {
 	}
 }
 
+func TestBadDeployCostsNoMoreOnThreeProcesses(t *testing.T) {
+	for _, strategy := range []core.Strategy{core.ParkKey, core.Skip} {
+		test(t, memory.Config{Partitions: 6}, func(r *rig) {
+			r.cfg.OnPoison = strategy
+			var broken atomic.Bool
+			for range 3 {
+				r.start(during(&broken, errBug))
+			}
+			r.pass(time.Second)
+			broken.Store(true)
+			all := stream("k", 21, 21)
+			r.send(all...)
+			r.pass(time.Minute)
+			equal(r.T, "quarantines", r.saw(core.EventQuarantined), 10)
+			broken.Store(false)
+			r.pass(6 * time.Minute)
+			r.wantHandled(all...)
+		})
+	}
+}
+
 func TestQuarantinesOfAQuietBadSpellComeBack(t *testing.T) {
 	test(t, memory.Config{}, func(r *rig) {
 		var broken atomic.Bool

@@ -71,6 +71,8 @@ type holdJob struct {
 type holdResult struct {
 	// fenced: this process no longer owns the partition, and nothing was held.
 	fenced bool
+	// refused: the allowance does not cover the verdict, and nothing was held.
+	refused bool
 	// The first taken items are safe. Of those, duplicates were already.
 	taken, duplicates int
 	// headID is set if the first item appended began the line.
@@ -98,6 +100,9 @@ func (j *holdJob) apply(tx *park.Tx, e *env) {
 		r.fenced = true
 		return
 	}
+	if r.refused = j.verdict.refused(tx, e); r.refused {
+		return
+	}
 	l := tx.Open(j.key)
 	for i, it := range j.items {
 		// A mark vouches for the lower offsets of a key. A computed key may have been
@@ -110,6 +115,7 @@ func (j *holdJob) apply(tx *park.Tx, e *env) {
 		begins := l.Len == 0
 		// A key whose handler is hung somewhere is not free, even with nothing held.
 		if begins && (!j.create && !l.Hung(tx.Now) || j.verdict != nil && i > 0) {
+			tx.Pass(l, it.d)
 			break
 		}
 		tx.Append(l, it.entry(e.info.Group))
@@ -149,6 +155,10 @@ func (j *holdJob) done(s *scheduler, now time.Time) {
 	if r.fenced {
 		s.fence(j.part, now)
 		s.advance(l, now)
+		return
+	}
+	if r.refused {
+		s.refund(l, now)
 		return
 	}
 	parked := r.taken - r.duplicates

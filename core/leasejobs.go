@@ -120,6 +120,7 @@ type verdictJob struct {
 	token uint64
 
 	recordID string
+	refused  bool
 }
 
 func (j *verdictJob) reads(keys []string) []string {
@@ -133,7 +134,10 @@ func (j *verdictJob) apply(tx *park.Tx, e *env) {
 		return
 	}
 	l := tx.Leased(j.lease.line, j.lease.token)
-	if j.recordID = ""; l == nil || l.Head != j.entry.Seq {
+	if j.recordID, j.refused = "", false; l == nil || l.Head != j.entry.Seq {
+		return
+	}
+	if j.refused = j.verdict.refused(tx, e); j.refused {
 		return
 	}
 	if j.line != l.ID {
@@ -150,6 +154,10 @@ func (j *verdictJob) apply(tx *park.Tx, e *env) {
 }
 
 func (j *verdictJob) done(s *scheduler, now time.Time) {
+	if j.refused {
+		s.refund(j.lane, now)
+		return
+	}
 	if j.recordID != "" {
 		s.kept(j.lane, j.verdict, j.recordID, now)
 	}

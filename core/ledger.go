@@ -34,6 +34,8 @@ type env struct {
 	computedKeys bool
 	// began is this process's time before the transaction read the store's.
 	began time.Time
+	// successes is the count when the batch was taken.
+	successes int64
 }
 
 // batchItems and batchBytes bound one commit.
@@ -83,7 +85,7 @@ func (c *Consumer) ledger(ctx context.Context) {
 			var q *lookup
 			var count bool
 			c.do(func(s *scheduler, _ time.Time) {
-				batch, spent = s.takeJobs()
+				batch, spent, e.successes = s.takeJobs(), s.allowance.take(), s.counts.Succeeded
 				q, count, c.countWanted = c.lookup, c.countWanted, false
 				busy = len(batch) > 0 || spent != nil || q != nil || count
 				c.ledgerBusy = busy
@@ -101,7 +103,7 @@ func (c *Consumer) ledger(ctx context.Context) {
 	}
 }
 
-func (s *scheduler) takeJobs() (batch []job, spent *allowance) {
+func (s *scheduler) takeJobs() (batch []job) {
 	var total load
 	n := 0
 	for ; n < len(s.jobs) && total.items < batchItems && total.bytes < batchBytes; n++ {
@@ -110,10 +112,7 @@ func (s *scheduler) takeJobs() (batch []job, spent *allowance) {
 	}
 	batch = slices.Clone(s.jobs[:n])
 	s.jobs = slices.Delete(s.jobs, 0, n)
-	if s.allowance.changed {
-		s.allowance.changed, spent = false, new(s.allowance)
-	}
-	return batch, spent
+	return batch
 }
 
 func (c *Consumer) look(ctx context.Context, q *lookup) {
@@ -164,11 +163,11 @@ func (c *Consumer) commit(ctx context.Context, e *env, batch []job, spent *allow
 			// result of an earlier try that did commit.
 			return tx.KV.Err()
 		}
+		if spent != nil {
+			spent.write(tx)
+		}
 		for _, j := range batch {
 			j.apply(tx, e)
-		}
-		if spent != nil {
-			store.PutJSON(tx.KV, allowanceKey, spent)
 		}
 		return nil
 	}

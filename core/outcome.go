@@ -48,6 +48,9 @@ type verdict struct {
 	wait time.Duration
 	// fresh: this is a new quarantine, not a failed probe of an old one.
 	fresh bool
+	// spent: it took a token, when the process had had this many successes.
+	spent     bool
+	successes int64
 	// key is the line that it goes to, which under Skip is one of its own.
 	key  park.Key
 	hung *hung
@@ -227,9 +230,10 @@ func (s *scheduler) poison(l *lane, o outcome, accepted bool, now time.Time) {
 	}
 	known := !story.QuarantinedAt.IsZero()
 	proven := accepted || story.Budget.Outlived >= provenAfter
+	spent := !known && !proven && s.allowance.spend()
 	// A killer goes even without a token, unless nothing has succeeded since the
 	// last quarantine: then it is the deployment that crashes.
-	allowed := known || proven || s.allowance.spend() || o.convicted && (!s.allowance.Barren || s.book == nil)
+	allowed := known || proven || spent || o.convicted && (!s.allowance.Barren || s.book == nil)
 	if !allowed {
 		s.emit(s.eventOf(EventAllowanceSpent, l), now)
 		if o.convicted {
@@ -246,7 +250,7 @@ func (s *scheduler) poison(l *lane, o outcome, accepted bool, now time.Time) {
 	story.Manual = o.convicted || it.fault != nil
 	story.Provisional = !story.Manual && !proven && (!known || story.Provisional)
 	v := s.quarantineVerdict(l, o)
-	v.fresh = true
+	v.fresh, v.spent, v.successes = true, spent && !o.convicted, s.counts.Succeeded
 	if s.cfg.OnPoison == Skip && l.key.Blocks() {
 		v.key = park.Key{Kind: park.Single, Value: it.id}
 	}
@@ -277,6 +281,7 @@ func (s *scheduler) keep(l *lane, v verdict, now time.Time) {
 	v.story = *l.head.story
 	if v.hung != nil && s.book != nil {
 		token := park.NewToken()
+		v.hung.leases = nil // those of a verdict that was refused
 		for _, key := range slices.Compact([]park.Key{v.key, l.key}) {
 			v.hung.leases = append(v.hung.leases, &lease{line: s.book.LineID(key), token: token})
 		}

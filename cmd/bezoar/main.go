@@ -8,10 +8,14 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/redis/go-redis/v9/logging"
+
 	"github.com/bezoar-go/bezoar/internal/cli"
 )
 
 func main() {
+	// go-redis would print its own copy of the errors that it returns.
+	logging.Disable()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for a clean stop. The second ends the process.
 	context.AfterFunc(ctx, stop)

@@ -148,7 +148,7 @@ func runOutage(r *runRig, processes int) {
 
 func runBadDeploy(r *runRig, processes int) {
 	r.failFor8s(http.StatusInternalServerError, processes)
-	r.wantQuarantinesAtMost(10 * processes)
+	r.wantQuarantinesAtMost(10)
 }
 
 func runKiller(r *runRig, processes int) {
