@@ -56,6 +56,17 @@ func (l *Line) Admit(d *transport.Delivery, stableIDs bool) {
 	}
 }
 
+// Pass notes that d runs without being held, and so will what follows it. The
+// marks that could cover any of those go: once one of a run is repeated,
+// dropping a later one would leave the key on an old message.
+func (tx *Tx) Pass(l *Line, d *transport.Delivery) {
+	n := len(l.Marks)
+	l.Marks = slices.DeleteFunc(l.Marks, func(m Mark) bool { return m.Partition != d.From.ID || m.Offset >= d.Offset })
+	if len(l.Marks) < n {
+		tx.Save(l)
+	}
+}
+
 func (l *Line) mark(partition string) int {
 	return slices.IndexFunc(l.Marks, func(m Mark) bool { return m.Partition == partition })
 }
