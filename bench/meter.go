@@ -207,7 +207,7 @@ func (m *meter) watch(ctx context.Context) (*result, error) {
 	if j.Whole || j.Held.Lines > 0 {
 		r.Figures = append(r.Figures, figure{"start", millis(time.Unix(0, m.first.Load()).Sub(m.started))})
 	}
-	if j.Whole {
+	if last.done >= total && (j.Whole || j.Place == onStore) {
 		r.Figures = append(r.Figures, figure{"total", millis(last.at.Sub(m.started))})
 	}
 	if n := m.repeat.Load(); n > 0 {

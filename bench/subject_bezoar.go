@@ -51,7 +51,9 @@ func newConsumer(ctx context.Context, j *job, m *meter) (*core.Consumer, *quaran
 		return nil, nil, err
 	}
 	cfg := core.Config{Name: j.Name, Store: st, Concurrency: j.Concurrency, OnPoison: j.OnPoison}
-	if j.Held.Lines > 0 || j.Place == onStore || j.hasPoison() {
+	// A store that was filled directly names no key scheme yet.
+	cfg.AdoptKeyScheme = j.Held.Lines > 0 || j.Place == onStore
+	if cfg.AdoptKeyScheme || j.hasPoison() {
 		// These scenarios can hold as much as the default cap, at which a consumer pauses.
 		cfg.Limits.Held, cfg.Limits.HeldBytes = 1<<40, 1<<40
 	}

@@ -27,11 +27,12 @@ func (b *bench) javaCommand(ctx context.Context, class string, j *job) (*exec.Cm
 	}
 	target := filepath.Join(b.java, "target", class)
 	path := filepath.Join(target, "classes") + string(filepath.ListSeparator) + filepath.Join(target, "dependency", "*")
-	// The arguments are the components of java/src/Job.java, in order.
+	// The arguments are the components of java/src/Job.java, in order. The warm-up is
+	// longer, because a pool starts its threads one by one as the work arrives.
 	cmd := exec.CommandContext(ctx, "java", "-XX:+UseParallelGC", "-Xmx2g", "-cp", path, class, j.Server, j.Topic, j.Name, j.DLQ, j.DLQ+warmSuffix)
 	for _, n := range []int64{
 		int64(j.Messages), int64(j.Keys), int64(j.Partitions), int64(j.Concurrency),
-		j.Work.Milliseconds(), j.Warm.Milliseconds(), j.Time.Milliseconds(), b.warmJVM.Milliseconds(),
+		j.Work.Milliseconds(), 4 * j.Warm.Milliseconds(), j.Time.Milliseconds(), b.warmJVM.Milliseconds(),
 	} {
 		cmd.Args = append(cmd.Args, fmt.Sprint(n))
 	}
