@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -59,7 +60,11 @@ type process struct {
 
 func start(t *testing.T, env []string, program string, args ...string) *process {
 	t.Helper()
+	began := time.Now()
 	must(t, build())
+	if waited := time.Since(began); waited > time.Second {
+		t.Logf("building the examples took %v", waited.Round(time.Second))
+	}
 	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
 	must(t, err)
 	defer output.Close()
