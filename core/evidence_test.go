@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bezoar-go/bezoar/core"
+	"github.com/bezoar-go/bezoar/transport"
 	"github.com/bezoar-go/bezoar/transport/memory"
 )
 
@@ -60,5 +61,52 @@ func TestAMessageWhoseKeyChangesIsNotTakenForADuplicate(t *testing.T) {
 		r.pass(10 * time.Second)
 		equal(r.T, "calls of a-1", r.callsOf("a-1"), 2)
 		r.wantHeld(0, 0, 0)
+	})
+}
+
+// backwardsClock is a log whose producer's clock runs backwards.
+type backwardsClock struct {
+	transport.Source
+	transport.Log
+}
+
+func (s backwardsClock) Fetch(ctx context.Context, limit int) ([]*transport.Delivery, error) {
+	ds, err := s.Source.Fetch(ctx, limit)
+	for _, d := range ds {
+		d.Timestamp = time.Unix(1000-d.Offset, 0)
+	}
+	return ds, err
+}
+
+// A mark does not cover an older message with a later timestamp. Once that has
+// run again, the newer one must too.
+func TestARedeliveryPastADrainedLineEndsOnTheNewest(t *testing.T) {
+	test(t, memory.Config{}, func(r *rig) {
+		var order []string
+		failed := false
+		runStallingAt := func(stall string) {
+			source := r.topic.Source("group").Transport()
+			r.runFor(3*time.Second, backwardsClock{source, source.(transport.Log)}, func(ctx context.Context, m *core.Message) error {
+				switch name := string(m.Body); {
+				case name == stall:
+					<-ctx.Done()
+					return ctx.Err()
+				case name == "k-2" && !failed:
+					failed = true
+					return core.RetryAfter(6*time.Second, errBug)
+				case string(m.Key) == "k":
+					order = append(order, name)
+				}
+				return nil
+			})
+		}
+		r.send("first-1", "k-1", "between-1", "k-2")
+		runStallingAt("first-1")
+		r.cfg.Limits.Window = 1
+		runStallingAt("first-1") // runs k-2 from the store
+		equal(r.T, "before the redelivery", strings.Join(order, " "), "k-1 k-2")
+		runStallingAt("between-1")
+		runStallingAt("")
+		equal(r.T, "after it", strings.Join(order, " "), "k-1 k-2 k-1 k-2")
 	})
 }
