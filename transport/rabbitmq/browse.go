@@ -24,25 +24,17 @@ import (
 // On a quorum queue that uses up one delivery of each message. Once a message
 // has used half of its deliveries, later calls refuse before they take anything.
 func Browse(ctx context.Context, url string, visit func(*transport.Message) error) error {
-	dial, config, err := parseSource(url)
+	b, err := newBrowser(ctx, url)
 	if err != nil {
 		return err
 	}
-	if config, err = config.withDefaults(); err != nil {
-		return fmt.Errorf("rabbitmq: %w", err)
-	}
-	conn, err := dial.connect(ctx)
-	if err != nil {
-		return queueError(config.Queue, err)
-	}
-	b := &browser{config: config, dial: dial, conn: conn}
 	// The read is not cut short with ctx: messages that go back in part lose their order.
 	err = await(ctx, func() error {
-		defer hangUp(conn)
+		defer hangUp(b.conn)
 		return b.read(context.WithoutCancel(ctx))
 	})
 	if err != nil {
-		return queueError(config.Queue, err)
+		return queueError(b.config.Queue, err)
 	}
 	for _, d := range b.taken {
 		if err := ctx.Err(); err != nil {
@@ -60,6 +52,21 @@ type browser struct {
 	dial   Dialer
 	conn   *amqp.Connection
 	taken  []*receipt
+}
+
+func newBrowser(ctx context.Context, url string) (*browser, error) {
+	dial, config, err := parseSource(url)
+	if err != nil {
+		return nil, err
+	}
+	if config, err = config.withDefaults(); err != nil {
+		return nil, fmt.Errorf("rabbitmq: %w", err)
+	}
+	conn, err := dial.connect(ctx)
+	if err != nil {
+		return nil, queueError(config.Queue, err)
+	}
+	return &browser{config: config, dial: dial, conn: conn}, nil
 }
 
 func (b *browser) read(ctx context.Context) error {

@@ -31,6 +31,8 @@ type session struct {
 	ch        *amqp.Channel
 	lock      *lock // nil unless the queue is keyed
 	partition *transport.Partition
+	prefetch  int
+	wary      bool
 
 	ctx      context.Context // its cause is why the session ended
 	cancel   context.CancelCauseFunc
@@ -64,8 +66,11 @@ func newSession(s *Source) (*session, error) {
 		return nil, err
 	}
 	c := &session{
-		source: s, ch: ch, lock: s.lock, partition: transport.NewPartition(s.id),
+		source: s, ch: ch, lock: s.lock, partition: transport.NewPartition(s.id), prefetch: s.config.Prefetch, wary: s.wary,
 		acked: make(chan struct{}, 1), flushes: make(chan chan error),
+	}
+	if c.wary {
+		c.prefetch = 1
 	}
 	c.partition.Exclusive = s.keyed()
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
@@ -107,7 +112,7 @@ func (c *session) end(cause error) {
 // serve works until the channel is lost or the source is closed. It hands
 // unsettled messages back by closing the channel, which keeps their order.
 func (c *session) serve() error {
-	err := c.ch.Qos(c.source.config.Prefetch, 0, false)
+	err := c.ch.Qos(c.prefetch, 0, false)
 	if err == nil {
 		err = c.loop()
 	}
@@ -143,7 +148,7 @@ func (c *session) loop() (err error) {
 		case <-acked:
 			sendAt = time.After(ackDelay)
 		case <-sendAt:
-			sendAt, err = nil, c.sendAcks(c.source.config.Prefetch/2)
+			sendAt, err = nil, c.sendAcks(c.prefetch/2)
 			if len(c.ledger.waiting) > 0 {
 				sendAt = time.After(ackDelay)
 			}
@@ -163,6 +168,10 @@ func (c *session) loop() (err error) {
 }
 
 func (c *session) deliver(d *amqp.Delivery) {
+	if c.wary && !d.Redelivered {
+		c.end(errPastUnreadable) // A subscription's prefetch cannot be changed.
+		return
+	}
 	config := &c.source.config
 	r := &receipt{session: c, tag: d.DeliveryTag}
 	r.Delivery = transport.Delivery{

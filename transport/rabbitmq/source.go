@@ -31,6 +31,8 @@ type Source struct {
 
 	// Only run uses these, until done is closed.
 	lock     *lock
+	lost     <-chan *amqp.Error // why conn ended
+	wary     bool               // an unreadable message may be in the queue
 	closeErr error
 
 	mu      sync.Mutex
@@ -69,9 +71,11 @@ func NewSource(ctx context.Context, dial Dialer, config SourceConfig) (*Source, 
 		config: config, dial: dial,
 		done: make(chan struct{}), arrived: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 	}
-	if s.conn, err = dial.connect(ctx); err != nil {
+	conn, err := dial.connect(ctx)
+	if err != nil {
 		return nil, queueError(config.Queue, err)
 	}
+	s.setConn(conn)
 	if err := await(ctx, func() error { _, err := inspect(s.conn, config.Queue); return err }); err != nil {
 		go hangUp(s.conn)
 		return nil, queueError(config.Queue, err)
@@ -257,6 +261,7 @@ func (s *Source) run() {
 			last = c.partition
 			err = c.serve()
 			s.setSession(nil)
+			err = s.learn(err)
 		}
 		if s.ctx.Err() == nil {
 			s.report(err)
@@ -303,9 +308,7 @@ func (s *Source) open() (c *session, err error) {
 		if err != nil {
 			return nil, err
 		}
-		s.mu.Lock()
-		s.conn = conn
-		s.mu.Unlock()
+		s.setConn(conn)
 	}
 	if s.keyed() {
 		if s.lock == nil {

@@ -98,9 +98,9 @@ func TestPauseUnderSteadyPublishingKeepsOrder(t *testing.T) {
 	for range 2 { // The first can be served before the pause is.
 		must(t, s.Flush(patient(t)))
 	}
+	must(t, s.Close(patient(t)))
 	close(stop)
 	publisher.Wait()
-	must(t, s.Close(patient(t)))
 
 	next := q.source(keyed + "&prefetch=2000&lease=1m")
 	for i := range sent {

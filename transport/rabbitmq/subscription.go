@@ -94,7 +94,7 @@ func (c *session) unsubscribe() error {
 }
 
 func (c *session) inHand() uint64   { return c.received.Load() - c.ledger.sent() }
-func (c *session) windowFull() bool { return c.inHand() >= uint64(c.source.config.Prefetch) }
+func (c *session) windowFull() bool { return c.inHand() >= uint64(c.prefetch) }
 
 // dryUp sends no acks until the window is full or the queue is quiet, since a
 // message that a cancel sends back is charged a delivery.
