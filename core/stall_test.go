@@ -11,6 +11,7 @@ import (
 	"github.com/bezoar-go/bezoar/core"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/quarantine"
+	"github.com/bezoar-go/bezoar/store"
 	"github.com/bezoar-go/bezoar/transport/memory"
 )
 
@@ -143,5 +144,26 @@ func TestSlowKeyCallsThatHaveReturnedDoNotEndRun(t *testing.T) {
 			r.pass(10 * time.Second)
 		}
 		r.ok(p.stop())
+	})
+}
+
+func TestAHungKeyStaysHeldWhenOtherProcessesHaveSpentTheAllowance(t *testing.T) {
+	test(t, memory.Config{}, func(r *rig) {
+		r.cfg.Timeout, r.cfg.OnPoison = time.Second, core.Skip
+		r.cfg.Store = slowStore{r.store, "m/allowance", time.Second}
+		r.ok(store.Update(r.Context(), r.store, r.cfg.Name, func(tx *store.Tx) error {
+			store.PutJSON(tx, "m/barren", 10)
+			return nil
+		}))
+		goOn := make(chan struct{})
+		defer close(goOn)
+		handle := func(context.Context, string, int) error { <-goOn; return nil }
+		r.send("stuck-1")
+		r.start(handle)
+		r.pass(10 * time.Second)
+		r.wantHeld(0, 1, 0)
+		r.start(handle)
+		r.pass(time.Minute)
+		equal(r.T, "calls", r.callsOf("stuck-1"), 1)
 	})
 }
