@@ -30,3 +30,9 @@ BENCHFLAGS ?=
 bench:
 	go -C bench build -o ../.servers/bin/bench .
 	scripts/servers run -- .servers/bin/bench $(BENCHFLAGS)
+
+# See docs/chaos.md. For example: make chaos CHAOSFLAGS='-run kafka -messages 20000'
+.PHONY: chaos
+chaos:
+	cd bench/chaos && export GOWORK=off && go test . && \
+		go build -o ../../.servers/bin/chaos . && exec ../../.servers/bin/chaos $(CHAOSFLAGS)
