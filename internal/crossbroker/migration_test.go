@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"strings"
 	"sync"
@@ -25,6 +26,7 @@ type service struct {
 	store   store.Store
 	mended  atomic.Bool
 	handled journal
+	log     strings.Builder // read only while it is stopped
 }
 
 func openRedis(t *testing.T) store.Store {
@@ -39,7 +41,7 @@ func newService(t *testing.T, st store.Store) *service {
 }
 
 func (s *service) start(from destination) (stop func()) {
-	cfg := core.Config{Name: s.name, Source: from.open(s.t), Store: s.store, Logger: slog.New(slog.NewTextHandler(s.t.Output(), nil))}
+	cfg := core.Config{Name: s.name, Source: from.open(s.t), Store: s.store, Logger: slog.New(slog.NewTextHandler(io.MultiWriter(s.t.Output(), &s.log), nil))}
 	c, err := core.New(cfg, func(_ context.Context, m *core.Message) error {
 		if string(m.Body) == "a2" && !s.mended.Load() {
 			return core.Invalid(errors.New("unknown currency"))
@@ -101,6 +103,9 @@ func TestMoveFromRabbitMQToKafka(t *testing.T) {
 	queue.send(t, "a1 b1 a2 b2 a3 a4")
 	s.await("a1 b1 b2, 1 quarantined, 2 parked")
 	stop()
+	if want := "assumed.deliveries=21 assumed.hold_time=30m0s"; !strings.Contains(s.log.String(), want) {
+		t.Errorf("the log does not say %s", want)
+	}
 
 	topic.send(t, "a5 b3 a6")
 	s.start(topic)
