@@ -58,6 +58,10 @@ func Parse(raw string, schemes ...string) (*URL, error) {
 	path, query, _ := strings.Cut(rest, "?")
 	if after, ok := strings.CutPrefix(path, "//"); ok {
 		u.Host, path, _ = strings.Cut(after, "/")
+		if strings.Contains(path, "@") || strings.Contains(u.Host, ":") && strings.Contains(query, "@") {
+			// All that comes before that @ may be a password, which errors must not quote.
+			return bad(escapeHint + ", and any @ after the host as %40")
+		}
 		if at := strings.LastIndex(u.Host, "@"); at >= 0 {
 			user, password, _ := strings.Cut(u.Host[:at], ":")
 			var errUser, errPassword error
@@ -67,9 +71,6 @@ func Parse(raw string, schemes ...string) (*URL, error) {
 				return bad(escapeHint)
 			}
 			u.Host = u.Host[at+1:]
-		} else if strings.Contains(path, "@") || strings.Contains(u.Host, ":") && strings.Contains(query, "@") && !validPorts(u.Host) {
-			// What looks like the host is the start of a password.
-			return bad(escapeHint)
 		}
 		if !validPorts(u.Host) {
 			return bad("a port must be a number from 1 to 65535")
