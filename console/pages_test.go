@@ -181,11 +181,11 @@ func TestCancelLeavesTheRestOfAReplay(t *testing.T) {
 		r.beat(control.Status{})
 		job, _ := r.preview("preview?name=billing&do=replay&scope=filter")
 		r.post("confirm?rate=10&job=" + job)
-		says(t, r.await(job, "applying"), "Handed to the consumer 200 Records to go 300")
+		says(t, r.await(job, "applying"), "Handed to the consumer 10 Records to go 490")
 		says(t, text(r.get("")), "Your replay of 500 records of billing is running")
 		r.post("cancel?job=" + job)
-		says(t, r.await(job, "finished"), "Replay cancelled", "Left as they were 300")
-		if got := r.totals(); got.Delayed != 200 || got.Quarantined != 300 {
+		says(t, r.await(job, "finished"), "Replay cancelled", "Left as they were 490")
+		if got := r.totals(); got.Delayed != 10 || got.Quarantined != 490 {
 			t.Errorf("totals %+v", got)
 		}
 	})

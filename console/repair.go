@@ -20,8 +20,6 @@ const (
 	// quickWork is how long a request waits for a job, so that a small one shows
 	// its result and not its progress.
 	quickWork = 150 * time.Millisecond
-	// replayLead is how far a replay is handed over ahead of its rate.
-	replayLead = 5 * time.Second
 	// previewRows is how many records and groups a preview names.
 	previewRows = 8
 	mostRate    = 1_000_000
@@ -120,21 +118,12 @@ func carryOut(ctx context.Context, j job, rate float64, update func(func(*job)))
 		}
 		update(func(j *job) { j.Edited = true })
 	}
-	act, start := j.consumer.Replay, time.Now()
+	act := j.consumer.Replay
 	if j.Discards() {
 		act = j.consumer.Discard
 	}
 	result, err := act(ctx, j.Plan, quarantine.Options{Rate: rate, Progress: func(r quarantine.Result) {
 		update(func(j *job) { j.Result = r })
-		// What consumers have been given cannot be taken back. Keeping only just
-		// ahead of them leaves a cancel something to stop.
-		if !j.Discards() && !r.NoConsumer && r.Settled() < r.Total {
-			needs := time.Duration(float64(int64(r.Done)+r.Released) / rate * float64(time.Second))
-			select {
-			case <-time.After(time.Until(start.Add(needs - replayLead))):
-			case <-ctx.Done():
-			}
-		}
 	}})
 	update(func(j *job) { j.Result = result })
 	if err != nil || j.Discards() {

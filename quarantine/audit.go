@@ -35,6 +35,7 @@ const (
 	ActionResume    Action = "resume"
 	ActionSkip      Action = "skip"
 	ActionImport    Action = "import"
+	ActionRotate    Action = "rotate"
 )
 
 // AuditEntry is one action, or one batch of a large one. It names records and
@@ -83,6 +84,19 @@ func (c *Consumer) witness(ctx context.Context, action Action, records ...*Recor
 		for _, r := range records {
 			e.add(r.ID, 1)
 		}
+		return nil
+	})
+}
+
+// LogRotation puts in a name's audit log that the store's encryption key was
+// rotated, and how many values that rewrote in the whole store.
+func (a *Admin) LogRotation(ctx context.Context, name string, rewritten int) error {
+	c, err := a.Open(ctx, name)
+	if err != nil {
+		return err
+	}
+	return c.change(ctx, ActionRotate, func(_ *park.Tx, e *AuditEntry) error {
+		e.Detail = fmt.Sprintf("encryption key; values rewritten in the store: %d", rewritten)
 		return nil
 	})
 }

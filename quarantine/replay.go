@@ -12,8 +12,12 @@ import (
 
 // Replay makes the plan's heads due, each with a fresh budget of attempts.
 // Running consumers then feed them and their followers to the handler, in order
-// and at the rate. It returns once they are marked; Track and Wait tell what
-// became of them. A cancel leaves the unmarked rest untouched.
+// and at the rate. It returns once all are marked; Track and Wait tell what
+// became of them.
+//
+// Marking stays about a second ahead of the rate, so a cancel leaves the rest
+// untouched. A line that is marked runs to its end. If no consumer is running,
+// or the name is paused, everything is marked at once.
 func (c *Consumer) Replay(ctx context.Context, p *Plan, opts Options) (Result, error) {
 	return c.carryOut(ctx, p, job{action: ActionReplay, opts: opts}, func(tx *park.Tx, l *park.Line, t *target, rate float64, audit *AuditEntry) effect {
 		l.Replay(tx.Now, rate)
@@ -60,6 +64,9 @@ func (c *Consumer) carryOut(ctx context.Context, p *Plan, j job, apply func(*par
 	targets, rate, res, err := c.begin(ctx, p, j.action, j.opts)
 	if err != nil {
 		return res, err
+	}
+	if j.action == ActionReplay && !j.opts.AtOnce && !res.NoConsumer && !res.Paused {
+		j.pace.rate = rate
 	}
 	j.stale = (*target).stale
 	j.apply = func(tx *park.Tx, l *park.Line, t *target, audit *AuditEntry) (effect, error) {

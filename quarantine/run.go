@@ -35,6 +35,9 @@ type Options struct {
 	Rate float64
 	// Patience is how long to wait for lines that a consumer is running. Default 10 s.
 	Patience time.Duration
+	// AtOnce makes Replay mark every line without waiting for the rate, which
+	// the consumers still keep to. A cancel then has little left to stop.
+	AtOnce bool
 	// Progress, if set, is called after each batch.
 	Progress func(Result)
 }
@@ -107,6 +110,8 @@ type job struct {
 	apply func(*park.Tx, *park.Line, *target, *AuditEntry) (effect, error)
 	// committed, if set, hears of each effect that took place.
 	committed func(*target, effect)
+	// pace spreads the batches over time. The zero value does not.
+	pace pacer
 }
 
 // run carries out a job in batches, then waits for the lines that were busy.
@@ -115,7 +120,11 @@ func (c *Consumer) run(ctx context.Context, j job, queue []target, res *Result) 
 	for {
 		var later []target
 		for len(queue) > 0 {
-			effects, err := c.batch(ctx, j, queue[:min(len(queue), auditIDs)])
+			batch, err := j.pace.next(ctx, queue[:min(len(queue), auditIDs)])
+			if err != nil {
+				return err
+			}
+			effects, err := c.batch(ctx, j, batch)
 			if err != nil {
 				return err
 			}
@@ -123,6 +132,7 @@ func (c *Consumer) run(ctx context.Context, j job, queue []target, res *Result) 
 			next := len(effects)
 			for i := next - 1; i >= 0; i-- {
 				t, e := queue[i], effects[i]
+				j.pace.spend(e)
 				if res.count(e); j.committed != nil {
 					j.committed(&t, e)
 				}

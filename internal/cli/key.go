@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bezoar-go/bezoar/park"
+	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/store/sealed"
 )
 
@@ -82,6 +83,13 @@ again. Every running process must have the first key already.`,
 			n, err := encrypted.Rotate(ctx, append(names, "")...)
 			if err != nil {
 				return fmt.Errorf("stopped after %s, so keep all the keys: %w", counted(n, "value"), err)
+			}
+			// A plain store cannot be read with a key until now, so the entry comes last.
+			admin := quarantine.NewAdmin(st, a.actor())
+			for _, name := range names {
+				if err := admin.LogRotation(ctx, name, n); err != nil {
+					return fmt.Errorf("all is under the first key, but the audit log of %s does not say so; run this again: %w", name, err)
+				}
 			}
 			if a.json {
 				a.printJSON(map[string]int{"rewritten": n})

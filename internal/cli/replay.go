@@ -31,7 +31,8 @@ those parked behind it. Exactly what the preview counted is replayed. Filters
 select quarantined messages unless --state says otherwise.
 
 The command then waits for the result, and exits with 5 if any failed again.
-Ctrl-C stops it from marking more; those already marked still run.`,
+Messages are marked about a second ahead of the rate. Ctrl-C leaves the rest as
+they are; a marked message and those parked behind it still run.`,
 		Example: `  bezoar replay --group 3fa94c1be207 --dry-run
   bezoar replay --all --rate 500 --yes
   bezoar replay 8k2m0q9c4hv71sdp00000000 --replace fixed.json
@@ -52,7 +53,7 @@ Ctrl-C stops it from marking more; those already marked still run.`,
 	f.Var(oneOf(&o.format, replaceAuto, replaceBody, replaceMessage), "replace-format", "whether that file is the exact body, or a line as export writes it")
 	f.Var(once(func(url string) error { o.to = url; return nil }), "to", "publish to this `URL` instead, where every consumer of it gets the messages")
 	f.BoolVar(&o.unordered, "unordered", false, "include imported archives, whose order cannot be kept")
-	f.DurationVar(&o.wait, "wait", 10*time.Minute, "how long to wait for the result; 0 returns at once")
+	f.DurationVar(&o.wait, "wait", 10*time.Minute, "how long to wait for the result once all are marked; 0 marks all at once and returns")
 	for _, flag := range []string{"replace", "to", "unordered"} {
 		ownVariable(cmd, flag)
 	}
@@ -99,7 +100,10 @@ func (a *app) replay(ctx context.Context, c *quarantine.Consumer, ids []string, 
 		a.finish(p, res, fmt.Sprintf("Published %s, now no longer held.", counted(res.Removed, "message")))
 		return err
 	}
-	res, err := a.carryOut(&o.planFlags, "Marking", func(opts quarantine.Options) (quarantine.Result, error) { return c.Replay(ctx, p, opts) })
+	res, err := a.carryOut(&o.planFlags, "Marking", func(opts quarantine.Options) (quarantine.Result, error) {
+		opts.AtOnce = o.wait <= 0
+		return c.Replay(ctx, p, opts)
+	})
 	r := newReport(p)
 	r.Result = &res
 	if !a.json {

@@ -238,7 +238,7 @@ func TestEncryption(t *testing.T) {
 		s.ok("key", "rotate", "--encryption-key-file", both, "--yes").lacks("Rewrote 0")
 		s.ok("key", "rotate", "--encryption-key-file", both, "--yes").has("Rewrote 0")
 		s.ok("show", id, "--encryption-key-file", newFile).has("new" + marker)
-		s.ok("audit", "--encryption-key-file", newFile).has("edit").lacks(marker)
+		s.ok("audit", "--encryption-key-file", newFile).has("edit", "rotate", "values rewritten in the store: 0").lacks(marker)
 		s.exits(exitFailure, "ls").lacks(strings.TrimSpace(old))
 		delete(s.env, keysVariable)
 		s.exits(exitFailure, "ls").has("encrypt")
