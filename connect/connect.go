@@ -7,6 +7,7 @@ package connect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/bezoar-go/bezoar/internal/dsn"
@@ -52,6 +53,27 @@ func Browse(ctx context.Context, url string, fn func(*transport.Message) error) 
 	return b.browse(ctx, url, fn)
 }
 
+// Drain calls keep with each batch of the messages in the queue that an amqp,
+// amqps or sqs URL names, and removes a batch once keep has returned nil.
+func Drain(ctx context.Context, url string, keep func([]*transport.Message) error) error {
+	if err := CheckDrain(url); err != nil {
+		return err
+	}
+	b, _ := brokerFor(url)
+	return b.drain(ctx, url, keep)
+}
+
+// CheckDrain says why Drain would refuse a URL's scheme. It does no I/O.
+func CheckDrain(url string) error {
+	switch b, ok := brokerFor(url); {
+	case !ok:
+		return wrongScheme(url, "source", brokerSchemes)
+	case b.drain == nil:
+		return errors.New("a Kafka topic's records are shared by all its readers, and leave only by its retention or by deleting the topic")
+	}
+	return nil
+}
+
 // Store opens the store that a redis, rediss, postgres, postgresql or sqlite
 // URL names.
 func Store(ctx context.Context, url string) (store.Store, error) {
@@ -68,6 +90,7 @@ type broker struct {
 	source opener[transport.Source]
 	sink   opener[transport.Sink]
 	browse func(context.Context, string, func(*transport.Message) error) error
+	drain  func(context.Context, string, func([]*transport.Message) error) error
 }
 
 func brokerFor(url string) (broker, bool) {
@@ -75,11 +98,11 @@ func brokerFor(url string) (broker, bool) {
 	case "kafka":
 		// This opener takes every Kafka URL, and also sasl=aws-msk-iam.
 		k := mskiam.Opener()
-		return broker{as[transport.Source](k.OpenSource), as[transport.Sink](k.OpenSink), k.Browse}, true
+		return broker{as[transport.Source](k.OpenSource), as[transport.Sink](k.OpenSink), k.Browse, nil}, true
 	case "amqp", "amqps":
-		return broker{as[transport.Source](rabbitmq.OpenSource), as[transport.Sink](rabbitmq.OpenSink), rabbitmq.Browse}, true
+		return broker{as[transport.Source](rabbitmq.OpenSource), as[transport.Sink](rabbitmq.OpenSink), rabbitmq.Browse, rabbitmq.Drain}, true
 	case "sqs":
-		return broker{as[transport.Source](sqs.OpenSource), as[transport.Sink](sqs.OpenSink), sqs.Browse}, true
+		return broker{as[transport.Source](sqs.OpenSource), as[transport.Sink](sqs.OpenSink), sqs.Browse, sqs.Drain}, true
 	}
 	return broker{}, false
 }

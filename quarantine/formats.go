@@ -27,6 +27,7 @@ const (
 	factSummary
 	factAttempts
 	factRetries
+	factNextAttempt
 	factFailedAt
 	factClass
 	factFingerprint
@@ -187,7 +188,7 @@ func spring(name, prefix string) format {
 			{factType, prefix + "key-exception-fqcn", asText},
 			{factText, prefix + "exception-message", asText}, {factText, prefix + "key-exception-message", asText},
 			{factStack, prefix + "exception-stacktrace", asText}, {factStack, prefix + "key-exception-stacktrace", asText},
-			{factAttempts, "retry_topic-attempts", asBigEndian},
+			{factNextAttempt, "retry_topic-attempts", asBigEndian},
 		},
 	}
 }

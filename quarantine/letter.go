@@ -178,13 +178,18 @@ var (
 func (f *facts) failure(format string, m *transport.Message, written, now time.Time) park.Failure {
 	// A Java trace ends with its root cause.
 	const causedBy = "\nCaused by: "
-	stack := f[factStack]
-	if i := strings.LastIndex(stack, causedBy); i >= 0 {
-		stack = stack[i+len(causedBy):]
+	stack, text := f[factStack], f[factText]
+	root := strings.LastIndex(stack, causedBy)
+	if root >= 0 {
+		stack = stack[root+len(causedBy):]
 	}
 	stack = stack[:min(len(stack), 16<<10)]
 	headline, _, _ := strings.Cut(stack, "\n")
-	c := failure.Cause{Class: failure.ClassUnknown, Type: format, Text: failure.CleanText(cmp.Or(f[factText], headline))}
+	// A wrapper's text, such as "failed to deserialize", may not say why.
+	if _, why, _ := strings.Cut(strings.TrimSpace(headline), ": "); root >= 0 && text != "" && !strings.Contains(text, why) {
+		text += ": " + why
+	}
+	c := failure.Cause{Class: failure.ClassUnknown, Type: format, Text: failure.CleanText(cmp.Or(text, headline))}
 	if name := cmp.Or(f[factType], group(stackType, stack)); typeName.MatchString(name) {
 		c.Type = name
 	}
@@ -212,6 +217,8 @@ func (f *facts) failure(format string, m *transport.Message, written, now time.T
 	attempts, ok := f.number(factAttempts)
 	if retries, counted := f.number(factRetries); !ok && counted {
 		attempts = min(retries, math.MaxInt32) + 1
+	} else if next, counted := f.number(factNextAttempt); !ok && counted {
+		attempts = next - 1
 	}
 	return park.Failure{Cause: c, Topic: m.Topic, First: at, Last: at, QuarantinedAt: at, Attempts: int(min(max(attempts, 1), math.MaxInt32))}
 }

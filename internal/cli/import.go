@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,12 +16,14 @@ import (
 	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/store/memstore"
 	"github.com/bezoar-go/bezoar/transport"
+	"github.com/bezoar-go/bezoar/transport/sqs"
 )
 
 type importOptions struct {
 	from           string
 	format         msgfile.Format
 	dryRun, create bool
+	remove         bool
 }
 
 func (a *app) importCommand() *cobra.Command {
@@ -31,13 +34,21 @@ func (a *app) importCommand() *cobra.Command {
 		Long: `Read a dead-letter queue, or a message file, into the store. The headers of Bezoar,
 Spring, Kafka Connect, Watermill, RabbitMQ, SQS and others give each message its
 origin and error. The queue keeps its messages, and importing again adds only
-what is new. An archive blocks no key and runs only on "replay --unordered".`,
+what is new. An archive blocks no key and runs only on "replay --unordered".
+
+With --remove, each message leaves a RabbitMQ or SQS queue once it is stored.`,
 		Example: `  bezoar import --from kafka://localhost:9092/orders.DLT --name billing --dry-run
+  bezoar import --from 'sqs://orders-dlq.fifo?region=eu-west-1' --name billing --remove
   bezoar import dead-letters.jsonl --name billing --create`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if (o.from == "") == (len(args) == 0) {
 				return usagef("give either --from URL or a file")
+			}
+			if err := connect.CheckDrain(o.from); o.remove && o.from == "" {
+				return usagef("--remove needs --from: a file is never changed")
+			} else if o.remove && err != nil {
+				return usagef("--remove: %w", err)
 			}
 			run := func(ctx context.Context, c *quarantine.Consumer, args []string) error {
 				return a.importInto(ctx, c, args, o)
@@ -57,6 +68,8 @@ what is new. An archive blocks no key and runs only on "replay --unordered".`,
 	addFormatFlag(cmd, &o.format)
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "count what would be imported, and store nothing")
 	cmd.Flags().BoolVar(&o.create, "create", false, "create the name, and the SQLite file, if they are new")
+	cmd.Flags().BoolVar(&o.remove, "remove", false, "take each message out of the queue once it is stored")
+	ownVariable(cmd, "remove")
 	return cmd
 }
 
@@ -106,24 +119,35 @@ func (a *app) importInto(ctx context.Context, c *quarantine.Consumer, args []str
 		}
 	}
 	bar := a.startProgress("Read")
-	res, err := c.Import(ctx, browse, quarantine.ImportOptions{DryRun: o.dryRun, Progress: func(r quarantine.ImportResult) { bar.update(r.Read, 0) }})
+	opts := quarantine.ImportOptions{DryRun: o.dryRun, Progress: func(r quarantine.ImportResult) { bar.update(r.Read, 0) }}
+	var res quarantine.ImportResult
+	var err error
+	source := "The source still has them."
+	if o.remove && !o.dryRun {
+		res, err = c.ImportAndRemove(ctx, func(keep func([]*transport.Message) error) error { return connect.Drain(ctx, o.from, keep) }, opts)
+		if source = "All that were read have left the source."; err != nil {
+			source = "Some of them may still be in the source."
+		}
+	} else if res, err = c.Import(ctx, browse, opts); errors.Is(err, sqs.ErrIncomplete) && !o.remove {
+		err = fmt.Errorf("%w; --remove reaches what waits behind those that were read", err)
+	}
 	bar.end()
 	switch {
 	case err != nil && res.Read == 0:
 	case a.json:
 		a.printJSON(res)
 	default:
-		a.printImport(c.Name(), res)
+		a.printImport(c.Name(), res, source)
 	}
 	return err
 }
 
-func (a *app) printImport(name string, res quarantine.ImportResult) {
+func (a *app) printImport(name string, res quarantine.ImportResult, source string) {
 	did := "Imported"
 	if res.DryRun {
 		did = "Would import"
 	}
-	a.printf("%s %s of %s into %s. The source still has them.", did, number(res.Imported), counted(res.Read, "message"), name)
+	a.printf("%s %s of %s into %s. %s", did, number(res.Imported), counted(res.Read, "message"), name, source)
 	var rows table
 	skipped := func(why string, n int64) {
 		if n > 0 {

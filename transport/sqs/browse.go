@@ -38,6 +38,21 @@ var ErrIncomplete = errors.New("some messages could not be read")
 // messages, can be reached without deleting. If any are out of reach the error
 // wraps [ErrIncomplete].
 func Browse(ctx context.Context, rawURL string, fn func(*transport.Message) error) error {
+	return readAll(ctx, rawURL, false, func(batch []*transport.Message) (err error) {
+		for i := 0; i < len(batch) && err == nil; i++ {
+			err = fn(batch[i])
+		}
+		return err
+	})
+}
+
+// Drain is [Browse] in batches, each of which it deletes once keep has returned
+// nil. So it reaches all of a FIFO queue, and of a long one.
+func Drain(ctx context.Context, rawURL string, keep func([]*transport.Message) error) error {
+	return readAll(ctx, rawURL, true, keep)
+}
+
+func readAll(ctx context.Context, rawURL string, remove bool, fn func([]*transport.Message) error) error {
 	client, cfg, err := dial(ctx, rawURL)
 	if err != nil {
 		return err
@@ -47,21 +62,21 @@ func Browse(ctx context.Context, rawURL string, fn func(*transport.Message) erro
 	if err != nil {
 		return err
 	}
-	err = s.browse(ctx, fn)
+	err = s.readAll(ctx, remove, fn)
 	// The messages go back even if ctx has ended.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handBackTime)
 	defer cancel()
 	return errors.Join(err, s.Close(ctx))
 }
 
-func (s *Source) browse(ctx context.Context, fn func(*transport.Message) error) error {
+func (s *Source) readAll(ctx context.Context, remove bool, fn func([]*transport.Message) error) error {
 	q := s.queue
 	if q.maxReceives > 0 {
 		return fmt.Errorf("sqs queue %s has a redrive policy, and reading counts as a receive: messages could pass its maxReceiveCount of %d and be moved; read its dead-letter queue, or remove the policy first", q.name, q.maxReceives)
 	}
 	began := time.Now()
 	seen := map[string]bool{}
-	for quiet := 0; quiet < quietPolls && len(seen) < maxBrowsed; quiet++ {
+	for quiet := 0; quiet < quietPolls && (remove || len(seen) < maxBrowsed); quiet++ {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -69,6 +84,7 @@ func (s *Source) browse(ctx context.Context, fn func(*transport.Message) error) 
 		if err != nil {
 			return err
 		}
+		var batch []*transport.Message
 		for i, d := range ds {
 			if seen[d.ID] {
 				continue
@@ -84,7 +100,16 @@ func (s *Source) browse(ctx context.Context, fn func(*transport.Message) error) 
 			if d.Fault != nil {
 				addProperty(&d.Message, typePrefix+"Fault", d.Fault.Error())
 			}
-			if err := fn(&d.Message); err != nil {
+			batch = append(batch, &d.Message)
+		}
+		if err := fn(batch); err != nil {
+			return err
+		}
+		if remove {
+			for _, d := range ds {
+				s.Ack(d)
+			}
+			if err := s.Flush(ctx); err != nil {
 				return err
 			}
 		}
@@ -94,13 +119,16 @@ func (s *Source) browse(ctx context.Context, fn func(*transport.Message) error) 
 		return err
 	}
 	depth := min(q.depth, after.depth)
+	if remove && after.depth > 0 {
+		depth = q.depth
+	}
 	if len(seen) >= depth {
 		return nil
 	}
 	why := "the others are delayed, or in flight with another consumer"
-	if len(seen) >= maxBrowsed {
+	if !remove && len(seen) >= maxBrowsed {
 		why = "SQS hides no more than about 120,000 at once"
-	} else if q.fifo {
+	} else if !remove && q.fifo {
 		why = "a FIFO queue shows only the start of each group, at most 10 messages, until those are deleted, and nothing of a group that another consumer is reading"
 	}
 	return fmt.Errorf("sqs queue %s: %w: read %d of about %d; %s", q.name, ErrIncomplete, len(seen), depth, why)
