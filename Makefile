@@ -8,7 +8,7 @@ PACKAGES ?= ./... $(NESTED:%=./%/...)
 PARALLELISM ?= -p 4 -parallel 8
 TESTFLAGS ?=
 
-.PHONY: test lint check bench
+.PHONY: release install-check test lint check bench
 
 test:
 	scripts/servers install kafka rabbitmq postgres sqs redis promtool
@@ -36,3 +36,11 @@ bench:
 chaos:
 	cd bench/chaos && export GOWORK=off && go test . && \
 		go build -o ../../.servers/bin/chaos . && exec ../../.servers/bin/chaos $(CHAOSFLAGS)
+
+# See docs/install.md. With no PLATFORMS it builds Linux and macOS, for amd64 and arm64.
+PLATFORMS ?=
+release:
+	scripts/release $(PLATFORMS)
+
+install-check:
+	scripts/install-check

@@ -10,12 +10,15 @@ import (
 	"github.com/spf13/cobra"
 )
 
+// release is set by the linker, in scripts/release.
+var release string
+
 func version() string {
 	var stamped string
 	if info, ok := debug.ReadBuildInfo(); ok {
 		stamped = info.Main.Version
 	}
-	return cmp.Or(stamped, "(devel)")
+	return cmp.Or(release, stamped, "(devel)")
 }
 
 func (a *app) versionCommand() *cobra.Command {
