@@ -162,13 +162,7 @@ func TestNothingStartsWhileASoloAttemptIsOnRecord(t *testing.T) {
 			recorded.Store(puts(c, "a/") || recorded.Load() && len(c.Deletes) == 0)
 			return apply()
 		}}
-		book, err := park.Create(r.Context(), r.store, r.cfg.Name)
-		r.ok(err)
-		r.ok(book.Update(r.Context(), func(tx *park.Tx) error {
-			m := r.topic.Messages()[0]
-			attempts.Attempt{Key: attempts.Key(book, m.Digest()), Process: "dead"}.Begin(tx.KV, tx.Now)
-			return nil
-		}))
+		r.recordDeath(r.topic.Messages()[0].Digest())
 		r.start(func(_ context.Context, name string, _ int) error {
 			equal(r.T, "a-1 on record while "+name+" runs", recorded.Load(), name == "a-1")
 			return nil
@@ -196,6 +190,66 @@ func TestWithoutAStoreARedeliveryIsSettledBeforeTheNextRuns(t *testing.T) {
 		r.pass(time.Second)
 		r.wantHandled("a-1", "b-1")
 	})
+}
+
+func TestWithoutAStoreARebalanceAcquitsNoKiller(t *testing.T) {
+	test(t, memory.Config{Family: memory.Queue}, func(r *rig) {
+		r.cfg.Store, r.cfg.OnPoison = nil, core.Skip
+		r.send("a-1")
+		for range attempts.NativeDeaths {
+			r.redeliver()
+		}
+		r.dlq.FailSends(errBug)
+		p := r.start(succeed)
+		r.pass(time.Second)
+		p.source.Revoke()
+		r.pass(time.Minute)
+		equal(r.T, "calls", r.callsOf("a-1"), 0)
+	})
+}
+
+func TestNoHandlerRunsBesideAKeyThatIsComputedAlone(t *testing.T) {
+	test(t, memory.Config{Family: memory.Queue}, func(r *rig) {
+		r.send("a-1", "b-1")
+		r.redeliver()
+		r.recordDeath("key:" + r.topic.Messages()[1].Digest())
+		var running atomic.Bool
+		r.cfg.Key = func(m *core.Message) ([]byte, error) {
+			if time.Sleep(time.Millisecond); running.Load() {
+				r.Errorf("a handler runs beside the key of %s", m.Body)
+			}
+			return m.Key, nil
+		}
+		cfg := r.cfg
+		cfg.Source = oneByOne{r.topic.Source("group")}
+		c, err := core.New(cfg, func(context.Context, *core.Message) error {
+			running.Store(true)
+			time.Sleep(time.Second)
+			running.Store(false)
+			return nil
+		})
+		r.ok(err)
+		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
+		defer cancel()
+		r.ok(c.Run(ctx))
+		equal(r.T, "succeeded", c.Status().Counts.Succeeded, 2)
+	})
+}
+
+type oneByOne struct{ transport.Source }
+
+func (s oneByOne) Fetch(ctx context.Context, _ int) ([]*transport.Delivery, error) {
+	return s.Source.Fetch(ctx, 1)
+}
+
+// recordDeath records an attempt by a process that never ends it.
+func (r *rig) recordDeath(identity string) {
+	book, err := park.Create(r.Context(), r.store, r.cfg.Name)
+	r.ok(err)
+	r.ok(book.Update(r.Context(), func(tx *park.Tx) error {
+		attempts.Attempt{Key: attempts.Key(book, identity), Process: "dead"}.Begin(tx.KV, tx.Now)
+		return nil
+	}))
 }
 
 func TestTwoFirstStartsDoNotLookLikeAChangeOfScheme(t *testing.T) {

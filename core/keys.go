@@ -22,7 +22,12 @@ func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
 	}
 	var together []*item
 	var begins, ends []job
-	defer c.do(func(s *scheduler, _ time.Time) { s.jobs = append(s.jobs, ends...) })
+	solo := false
+	defer c.do(func(s *scheduler, _ time.Time) {
+		if s.jobs = append(s.jobs, ends...); solo {
+			s.jobs = append(s.jobs, keysDone{})
+		}
+	})
 	for i := range items {
 		switch it := &items[i]; {
 		case it.fault != nil:
@@ -54,6 +59,9 @@ func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
 	if !c.callKey(ctx, together) {
 		return false
 	}
+	if solo = len(alone) > 0; solo && !c.stopHandlers(ctx) {
+		return false
+	}
 	for _, it := range alone {
 		begun := c.perform(ctx, append(ends, &beginJob{recordJob: record(it, true)})...)
 		if !begun || !c.callKey(ctx, []*item{it}) {
@@ -64,6 +72,23 @@ func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
 	}
 	return true
 }
+
+// stopHandlers waits until no handler runs, and lets none start before
+// keysDone: a death that one of them caused would be put down to the key.
+func (c *Consumer) stopHandlers(ctx context.Context) bool {
+	c.do(func(s *scheduler, _ time.Time) { s.soloRecords++ })
+	for !c.awaitState(ctx, time.Minute, func() bool { return c.s.busy == 0 }) {
+		if ctx.Err() != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// keysDone follows the jobs that take the keys computed alone off the record.
+type keysDone struct{ barrier }
+
+func (keysDone) done(s *scheduler, _ time.Time) { s.soloRecords-- }
 
 type keyResult struct {
 	key []byte

@@ -59,6 +59,9 @@ func (c *Consumer) flushRedelivery(ctx context.Context) {
 }
 
 func (m *minimal) released(it *item) {
+	if it.fault != nil {
+		return // it has not run, so it has survived nothing
+	}
 	const remembered = 100_000
 	if m.survived == nil || len(m.survived) > remembered {
 		m.survived = map[string]struct{}{}
