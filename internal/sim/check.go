@@ -135,8 +135,10 @@ func (h *History) checkOverlap() {
 			return
 		}
 		for _, a := range running {
-			// A handler that ignores its context can outlast its process's claim.
-			outlasted := ms[a.message].nature == hangs && a.process != e.process
+			// A handler can outlast its process's claim if it ignores its context, or
+			// if there is no store to move to before the broker's hold time ends.
+			expires := h.plan.storeless && h.plan.topic.HoldTime > 0
+			outlasted := (ms[a.message].nature == hangs || expires) && a.process != e.process
 			if ms[a.message].key == ms[e.message].key && !a.stale && !outlasted && !skipped[a.message] {
 				h.breach("OneAtATime", "p%d began m%d at %v, while p%d ran m%d of its key", e.process, e.message, e.at, a.process, a.message)
 			}
