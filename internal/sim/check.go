@@ -217,16 +217,17 @@ func (h *History) checkAllowance() {
 }
 
 func (h *History) checkKillers() {
-	deaths, replays, quarantines := map[int]int{}, map[int]int{}, 0
+	// A token is spent at the verdict, even if a death then keeps it from the store.
+	deaths, replays, poison := map[int]int{}, map[int]int{}, map[int]bool{}
 	for _, e := range h.events {
 		switch {
-		case e.verb == quarantined:
-			quarantines++
+		case e.verb == quarantined, e.verb == failed && e.class != core.ClassTransient:
+			poison[e.message] = true
 		case e.verb == replayed, e.verb == discarded:
 			replays[e.message]++ // what the broker sends of a discarded message is new
 		case e.verb == died && e.message != noMessage:
 			// Once the allowance is spent, it may be the deployment that crashes.
-			if deaths[e.message]++; deaths[e.message] > mostDeaths*(1+replays[e.message]) && quarantines < allowance {
+			if deaths[e.message]++; deaths[e.message] > mostDeaths*(1+replays[e.message]) && len(poison) < allowance {
 				h.breach("KillerConvicted", "m%d killed %d processes", e.message, deaths[e.message])
 			}
 		}
