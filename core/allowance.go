@@ -39,6 +39,8 @@ func (a *allowance) spend() bool {
 	return true
 }
 
+func (a *allowance) giveBack() { a.Spent, a.changed = max(0, a.Spent-1), true }
+
 func (a *allowance) earn() {
 	if a.Barren {
 		a.Barren, a.changed, a.revived = false, true, true
@@ -88,7 +90,7 @@ func (v *verdict) refused(tx *park.Tx, e *env) bool {
 func (s *scheduler) refund(l *lane, now time.Time) {
 	story := l.head.story
 	story.QuarantinedAt, story.Provisional, story.Manual = time.Time{}, false, false
-	s.allowance.Spent, s.allowance.changed = max(0, s.allowance.Spent-1), true
+	s.allowance.giveBack()
 	s.emit(s.eventOf(EventAllowanceSpent, l), now)
 	s.delay(l, outcome{hung: l.verdict.hung}, now)
 }

@@ -161,6 +161,11 @@ func (j *holdJob) done(s *scheduler, now time.Time) {
 		s.refund(l, now)
 		return
 	}
+	if j.verdict != nil && j.verdict.spent && r.duplicates > 0 && r.headID == "" {
+		// It was held already. In a crash loop, paying for it each time would
+		// leave no token for the killer.
+		s.allowance.giveBack()
+	}
 	parked := r.taken - r.duplicates
 	s.held.Held += int64(parked)
 	s.counts.Duplicates += int64(r.duplicates)

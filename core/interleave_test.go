@@ -252,6 +252,21 @@ func (r *rig) recordDeath(identity string) {
 	}))
 }
 
+func TestARedeliveryOfAQuarantinedMessageSpendsNoToken(t *testing.T) {
+	test(t, memory.Config{AckDelay: time.Minute}, func(r *rig) {
+		r.cfg.OnPoison = core.Skip
+		r.send("a-1")
+		for range 3 {
+			p := r.start(failing(errBad, nil, "a-1"))
+			r.pass(time.Second)
+			equal(r.T, "allowance", p.Status().Allowance, 9)
+			p.source.Crash()
+			r.pass(time.Second)
+		}
+		r.wantHeld(1, 0, 0)
+	})
+}
+
 func TestTwoFirstStartsDoNotLookLikeAChangeOfScheme(t *testing.T) {
 	test(t, memory.Config{}, func(r *rig) {
 		r.send("a-1")
