@@ -258,7 +258,7 @@ func (p *probe) replay(rate float64) {
 	p.must(err, "read the store")
 	plan, err := admin.Plan(p.ctx, quarantine.Request{Action: quarantine.ActionReplay})
 	p.must(err, "plan a replay")
-	result, err := admin.Replay(p.ctx, plan, quarantine.Options{Rate: rate, Patience: patience})
+	result, err := admin.Replay(p.ctx, plan, quarantine.Options{Rate: rate, Patience: patience, AtOnce: true})
 	p.must(err, "replay")
 	p.require(len(result.Busy) == 0, "a quarantined message is still leased: the store must apply every commit")
 }

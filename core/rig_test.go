@@ -259,7 +259,7 @@ func (r *rig) replayAll(rate float64) {
 	r.Helper()
 	plan, err := r.admin().Plan(r.Context(), quarantine.Request{Action: quarantine.ActionReplay})
 	r.ok(err)
-	_, err = r.admin().Replay(r.Context(), plan, quarantine.Options{Rate: rate})
+	_, err = r.admin().Replay(r.Context(), plan, quarantine.Options{Rate: rate, AtOnce: true})
 	r.ok(err)
 }
 
