@@ -18,6 +18,7 @@ test:
 lint:
 	scripts/servers install lint
 	.servers/bin/golangci-lint run $(PACKAGES)
+	cd bench/chaos && GOWORK=off ../../.servers/bin/golangci-lint run ./...
 
 # The root module must build as its users get it, without the workspace.
 check:
