@@ -8,9 +8,11 @@ import (
 )
 
 const (
-	// watchLimit is the most lines that a Watch remembers. Past it, each batch
-	// asks the store about its own keys.
-	watchLimit = 20_000
+	// watchLimit is the most lines that a Watch loads, and watchGrowth the most
+	// that it goes on to remember. Past them, each batch asks the store about its
+	// own keys.
+	watchLimit  = 20_000
+	watchGrowth = 400_000
 	// reloadGap is the least time between two loads of the whole set.
 	reloadGap = 2 * time.Second
 	// recallFor is how long Recall trusts the memory after a Lookup.
@@ -150,7 +152,7 @@ func (w *Watch) Committed(tx *Tx) {
 	for _, key := range tx.births {
 		w.keys[w.hash(key)] = struct{}{}
 	}
-	if len(w.keys) > 2*watchLimit {
+	if len(w.keys) > watchGrowth {
 		w.keys = nil
 	}
 }

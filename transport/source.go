@@ -71,9 +71,9 @@ type Info struct {
 	Group string
 	// Ordered: the messages of one key arrive in order, at one process at a time.
 	Ordered bool
-	// Sole: a key reaches only the owner of its Exclusive partition, and fetches
-	// are too small to pay for a store read each. The consumer then looks for
-	// other processes' holds at each new Partition, and a few times a second.
+	// Sole: messages that are in order reach only the owner of their Exclusive
+	// partition, so no other process can block their key. The consumer then reads
+	// the store at each new Partition and a few times a second, not for each Fetch.
 	Sole bool
 	// StableIDs: Message.ID is unique and the same on every redelivery.
 	StableIDs bool

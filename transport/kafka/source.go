@@ -133,7 +133,7 @@ func NewSource(ctx context.Context, config SourceConfig, opts ...kgo.Opt) (*Sour
 		config: config, opts: opts, client: client, span: defaultSpan,
 		info: transport.Info{
 			System: "kafka", Name: strings.Join(config.Topics, ","), Group: config.Group,
-			Ordered: true, StableIDs: true, Positions: true,
+			Ordered: true, Sole: true, StableIDs: true, Positions: true,
 		},
 		wake: newSignal(), commitSoon: newSignal(), surveySoon: newSignal(),
 		committing: make(chan struct{}, 1),

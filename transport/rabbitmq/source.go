@@ -102,6 +102,7 @@ func (s *Source) Info() transport.Info {
 		System:           "rabbitmq",
 		Name:             s.config.Queue,
 		Ordered:          s.keyed(),
+		Sole:             s.keyed(),
 		SingleReorders:   s.keyed(),
 		CountsDeliveries: true,
 		DeliveryLimit:    s.config.lastDelivery(),
