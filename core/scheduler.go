@@ -256,14 +256,16 @@ func (s *scheduler) room(now time.Time) int {
 			}
 		}
 	}
-	const largestFetch = 2048
+	// One unsettled message keeps its whole batch alive, so batches stay modest.
+	const largestFetch = 1024
 	limits := &s.cfg.Limits
-	free := limits.Window - used.items
+	free, size := limits.Window-used.items, 1+used.bytes/int64(max(1, used.items))
+	window := min(limits.WindowBytes, int64(limits.Window)*size) + int64(limits.Window)*itemBytes
 	switch {
-	case used.bytes >= limits.WindowBytes, free < min(limits.Window/8+1, largestFetch/4):
+	case used.bytes >= limits.WindowBytes, free < min(limits.Window/8+1, largestFetch/2):
 		// Small fetches would each pay for a read of the store.
 		return 0
-	case len(s.halted) == 0 && s.keptAlive/keptWindows >= limits.WindowBytes+int64(limits.Window)*itemBytes:
+	case len(s.halted) == 0 && s.keptAlive/keptWindows >= window:
 		// A slow key can keep one message of every batch.
 		return 0
 	case s.minimal.untried != nil:
@@ -271,7 +273,7 @@ func (s *scheduler) room(now time.Time) int {
 	case s.cfg.Store == nil && s.minimal.single(now):
 		return 1
 	case used.items > 0 && used.bytes > 0:
-		free = int(min(int64(free), 1+(limits.WindowBytes-used.bytes)/(1+used.bytes/int64(used.items))))
+		free = int(min(int64(free), 1+(limits.WindowBytes-used.bytes)/size))
 	}
 	return min(free, largestFetch)
 }
