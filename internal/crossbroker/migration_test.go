@@ -42,13 +42,17 @@ func newService(t *testing.T, st store.Store) *service {
 
 func (s *service) start(from destination) (stop func()) {
 	cfg := core.Config{Name: s.name, Source: from.open(s.t), Store: s.store, Logger: slog.New(slog.NewTextHandler(io.MultiWriter(s.t.Output(), &s.log), nil))}
-	c, err := core.New(cfg, func(_ context.Context, m *core.Message) error {
+	return s.run(cfg, func(_ context.Context, m *core.Message) error {
 		if string(m.Body) == "a2" && !s.mended.Load() {
 			return core.Invalid(errors.New("unknown currency"))
 		}
 		s.handled.add(string(m.Body))
 		return nil
 	})
+}
+
+func (s *service) run(cfg core.Config, handle core.Handler) (stop func()) {
+	c, err := core.New(cfg, handle)
 	must(s.t, err)
 	ctx, cancel := context.WithCancel(s.t.Context())
 	done := make(chan error, 1)
@@ -85,12 +89,21 @@ func (s *service) await(want string) {
 	testenv.Eventually(s.t, want, func() bool { got = s.state(); return got == want })
 }
 
-func (s *service) mendAndReplay() {
+func (s *service) admin() *quarantine.Consumer {
 	admin, err := quarantine.NewAdmin(s.store, "operator").Open(s.t.Context(), s.name)
 	must(s.t, err)
+	return admin
+}
+
+func (s *service) mendAndReplay() {
+	s.mended.Store(true)
+	s.replay()
+}
+
+func (s *service) replay() {
+	admin := s.admin()
 	plan, err := admin.Plan(s.t.Context(), quarantine.Request{Action: quarantine.ActionReplay})
 	must(s.t, err)
-	s.mended.Store(true)
 	_, err = admin.Replay(s.t.Context(), plan, quarantine.Options{Rate: quarantine.Unlimited})
 	must(s.t, err)
 }

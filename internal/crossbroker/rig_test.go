@@ -112,12 +112,16 @@ func (d destination) open(t *testing.T) transport.Source {
 
 // send publishes bodies such as "a2", whose key is their first letter.
 func (d destination) send(t *testing.T, bodies string) {
-	sink, err := connect.Sink(t.Context(), d.sink)
-	must(t, err)
 	var ms []*transport.Message
 	for body := range strings.FieldsSeq(bodies) {
 		ms = append(ms, &transport.Message{Key: []byte(body[:1]), Body: []byte(body)})
 	}
+	d.publish(t, ms...)
+}
+
+func (d destination) publish(t *testing.T, ms ...*transport.Message) {
+	sink, err := connect.Sink(t.Context(), d.sink)
+	must(t, err)
 	must(t, sink.Send(t.Context(), ms...))
 	must(t, sink.Close(t.Context()))
 }

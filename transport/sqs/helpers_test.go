@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/credentials"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
@@ -16,7 +15,18 @@ import (
 	"github.com/bezoar-go/bezoar/transport"
 )
 
+// awsRegion is set by somebody who wants the conformance suite to run in their
+// own AWS account. Only then do the tests see real credentials.
+func awsRegion() string { return strings.TrimSpace(os.Getenv("BEZOAR_TEST_AWS_REGION")) }
+
 func TestMain(m *testing.M) {
+	if awsRegion() == "" {
+		useDummyCredentials()
+	}
+	m.Run()
+}
+
+func useDummyCredentials() {
 	for key, value := range map[string]string{
 		"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_SESSION_TOKEN": "", "AWS_PROFILE": "",
 		"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
@@ -25,7 +35,6 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	m.Run()
 }
 
 func must[T any](v T, err error) T {
@@ -78,22 +87,29 @@ func keyed(bodies string) []*transport.Message {
 	return ms
 }
 
-// emulated is a queue on the emulator.
+// emulated is a queue on the emulator or, in the conformance suite, on AWS.
 type emulated struct {
-	t              *testing.T
-	client         *awssqs.Client
-	name, endpoint string
-	url            *string
+	t      *testing.T
+	client *awssqs.Client
+	name   string
+	server string // the URL's keys that say where it is
+	url    *string
+}
+
+func emulator(t *testing.T) string { return "region=us-east-1&endpoint=" + testenv.SQS(t) }
+
+func clientOf(t *testing.T, server string) *awssqs.Client {
+	client, _, err := dial(t.Context(), "sqs://any?"+server)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return client.(*awssqs.Client)
 }
 
 // missingQueue names a queue without creating it. suffix is "" or ".fifo".
 func missingQueue(t *testing.T, suffix string) *emulated {
-	q := &emulated{t: t, name: testenv.Name(t) + suffix, endpoint: testenv.SQS(t)}
-	q.client = awssqs.New(awssqs.Options{
-		Region: "us-east-1", BaseEndpoint: &q.endpoint,
-		Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
-	})
-	return q
+	server := emulator(t)
+	return &emulated{t: t, client: clientOf(t, server), name: testenv.Name(t) + suffix, server: server}
 }
 
 func (q *emulated) create(pairs ...string) *emulated {
@@ -110,7 +126,7 @@ func (q *emulated) create(pairs ...string) *emulated {
 }
 
 func (q *emulated) dsn() string {
-	return "sqs://" + q.name + "?region=us-east-1&wait=1s&endpoint=" + q.endpoint
+	return "sqs://" + q.name + "?wait=1s&" + q.server
 }
 
 func (q *emulated) describe() *queue {
