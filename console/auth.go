@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -93,13 +94,9 @@ func (p *Proxy) complete() error {
 			return fmt.Errorf("console: proxy address %v: want the proxy's own address or network, or anybody could claim any name", a)
 		}
 	}
-	for field, fallback := range map[*string]string{
-		&p.UserHeader: "X-Forwarded-User", &p.RoleHeader: "X-Forwarded-Groups", &p.OperatorRole: "operator",
-	} {
-		if *field == "" {
-			*field = fallback
-		}
-	}
+	p.UserHeader = cmp.Or(p.UserHeader, "X-Forwarded-User")
+	p.RoleHeader = cmp.Or(p.RoleHeader, "X-Forwarded-Groups")
+	p.OperatorRole = cmp.Or(p.OperatorRole, "operator")
 	return nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/bezoar-go/bezoar/control"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/store"
 	"github.com/bezoar-go/bezoar/transport"
@@ -36,7 +37,7 @@ type Consumer struct {
 	// abort ends Run with an error.
 	abort context.CancelCauseFunc
 
-	intakeBell, ledgerBell, replayBell, outboxBell, clockBell bell
+	intakeBell, ledgerBell, replayBell, outboxBell, clockBell wait.Bell
 
 	mu      sync.Mutex // guards all below
 	s       scheduler
@@ -63,7 +64,7 @@ func New(cfg Config, handle Handler) (*Consumer, error) {
 	}
 	c := &Consumer{
 		cfg: cfg, handle: handle,
-		intakeBell: newBell(), ledgerBell: newBell(), replayBell: newBell(), outboxBell: newBell(), clockBell: newBell(),
+		intakeBell: wait.NewBell(), ledgerBell: wait.NewBell(), replayBell: wait.NewBell(), outboxBell: wait.NewBell(), clockBell: wait.NewBell(),
 	}
 	c.host, _ = os.Hostname() // it is only shown
 	c.work = sync.NewCond(&c.mu)
@@ -253,15 +254,15 @@ func (c *Consumer) signal(now time.Time) {
 	c.wakeWorker()
 	if !c.ledgerBusy && s.book != nil && (len(s.jobs) > 0 || s.allowance.changed) {
 		c.ledgerBusy = true
-		c.ledgerBell.ring()
+		c.ledgerBell.Ring()
 	}
 	if c.intakeWaiting && s.room(now) > 0 {
 		c.intakeWaiting = false
-		c.intakeBell.ring()
+		c.intakeBell.Ring()
 	}
 	if at := s.wakeAt(); !at.IsZero() && at.Before(c.clockAt) {
 		c.clockAt = at
-		c.clockBell.ring()
+		c.clockBell.Ring()
 	}
 }
 
@@ -273,7 +274,7 @@ func (c *Consumer) flush(now time.Time) {
 	}
 	c.signal(now)
 	if len(s.direct) > 0 {
-		c.outboxBell.ring()
+		c.outboxBell.Ring()
 	}
 	if in := s.intake(now); in.Paused != c.told.Paused || in.Single != c.told.Single || !slices.Equal(in.Halted, c.told.Halted) {
 		c.told = in

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/bezoar-go/bezoar/internal/wait"
 )
 
 // drain is the state of a shutdown. It first finishes the messages that are
@@ -101,7 +103,7 @@ func (c *Consumer) awaitState(ctx context.Context, limit time.Duration, reached 
 		c.mu.Lock()
 		ok := reached()
 		c.mu.Unlock()
-		if ok || !sleep(ctx, 2*time.Millisecond) {
+		if ok || !wait.Sleep(ctx, 2*time.Millisecond) {
 			return ok
 		}
 	}

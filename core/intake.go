@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bezoar-go/bezoar/attempts"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/transport"
 )
@@ -38,7 +39,7 @@ func (c *Consumer) intake(ctx context.Context) {
 			return
 		case err != nil:
 			c.sourceFailed(err)
-			sleep(ctx, pause.NextBackOff())
+			wait.Sleep(ctx, pause.NextBackOff())
 		}
 	}
 }
@@ -57,7 +58,7 @@ func (c *Consumer) awaitRoom(ctx context.Context) int {
 		if limit > 0 {
 			return limit
 		}
-		c.intakeBell.wait(ctx, 0)
+		c.intakeBell.Wait(ctx, 0)
 	}
 	return 0
 }
@@ -191,6 +192,6 @@ func (c *Consumer) submit(q *lookup, now time.Time) (admitted bool) {
 		return true
 	}
 	q.admitted, c.lookup = make(chan struct{}), q
-	c.ledgerBell.ring()
+	c.ledgerBell.Ring()
 	return false
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bezoar-go/bezoar/attempts"
 	"github.com/bezoar-go/bezoar/failure"
+	"github.com/bezoar-go/bezoar/internal/wait"
 )
 
 var errKeyHung = errors.New("the key function did not return")
@@ -108,7 +109,7 @@ func (c *Consumer) callKey(ctx context.Context, items []*item) bool {
 		}
 		if c.cfg.describe(err, items[0].m, false).cause.Class == ClassTransient {
 			c.sourceFailed(fmt.Errorf("Config.Key keeps failing at %s with %s", items[0].position(), failure.TypeOf(err)))
-			sleep(ctx, pause.NextBackOff())
+			wait.Sleep(ctx, pause.NextBackOff())
 			continue
 		}
 		items[0].fault, items[0].unkeyed = Malformed(fmt.Errorf("key: %w", err)), true

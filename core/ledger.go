@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/store"
 	"github.com/bezoar-go/bezoar/transport"
@@ -78,7 +79,7 @@ func (q *lookup) maybe(i int)        { q.items[i].maybeHeld = true }
 // takes a key for free on the word of a read older than its own hold.
 func (c *Consumer) ledger(ctx context.Context) {
 	e := &env{book: c.book, info: c.s.info, dlq: c.cfg.DLQ != nil, computedKeys: c.cfg.Key != nil}
-	for c.ledgerBell.wait(ctx, 0) {
+	for c.ledgerBell.Wait(ctx, 0) {
 		for busy := true; busy && ctx.Err() == nil; {
 			var batch []job
 			var spent *allowance
@@ -200,10 +201,10 @@ func (c *Consumer) commit(ctx context.Context, e *env, batch []job, spent *allow
 			j.done(s, now)
 		}
 		if s.counts.Quarantined != quarantined {
-			c.outboxBell.ring()
+			c.outboxBell.Ring()
 		}
 		if len(s.replays.refills) > 0 || c.replayHungry {
-			c.replayBell.ring()
+			c.replayBell.Ring()
 		}
 	})
 }
@@ -220,7 +221,7 @@ func (c *Consumer) persist(ctx context.Context, call func(context.Context) error
 			return false
 		}
 		c.do(func(s *scheduler, _ time.Time) { s.trouble.writing = err })
-		if !sleep(ctx, pause.NextBackOff()) {
+		if !wait.Sleep(ctx, pause.NextBackOff()) {
 			return false
 		}
 	}

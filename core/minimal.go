@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/bezoar-go/bezoar/attempts"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/transport"
 )
@@ -72,7 +73,7 @@ func (m *minimal) released(it *item) {
 // sendDirect copies poison messages to the DLQ, and acks each only once its
 // copy is confirmed.
 func (c *Consumer) sendDirect(ctx context.Context) {
-	for pause := newBackoff(); c.outboxBell.wait(ctx, 0); {
+	for pause := newBackoff(); c.outboxBell.Wait(ctx, 0); {
 		var lanes []*lane
 		var records []*quarantine.Record
 		c.do(func(s *scheduler, _ time.Time) {
@@ -105,7 +106,7 @@ func (c *Consumer) sendDirect(ctx context.Context) {
 		})
 		if err == nil {
 			pause.Reset()
-		} else if !sleep(ctx, pause.NextBackOff()) {
+		} else if !wait.Sleep(ctx, pause.NextBackOff()) {
 			return
 		}
 	}

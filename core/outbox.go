@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/store"
@@ -28,10 +29,10 @@ func (c *Consumer) outbox(ctx, stop context.Context) {
 		case ctx.Err() != nil || last && (err != nil || !more):
 			return
 		case err != nil:
-			last = !sleep(stop, pause.NextBackOff())
+			last = !wait.Sleep(stop, pause.NextBackOff())
 		case !more:
 			pause.Reset()
-			last = !c.outboxBell.wait(stop, time.Second)
+			last = !c.outboxBell.Wait(stop, time.Second)
 		}
 	}
 }

@@ -31,7 +31,7 @@ func (c *Consumer) replay(ctx context.Context) {
 			continue
 		}
 		c.refill(ctx)
-		c.replayBell.wait(ctx, pollEvery-time.Since(polled)%pollEvery)
+		c.replayBell.Wait(ctx, pollEvery-time.Since(polled)%pollEvery)
 	}
 }
 

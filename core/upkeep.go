@@ -9,6 +9,7 @@ import (
 
 	"github.com/bezoar-go/bezoar/attempts"
 	"github.com/bezoar-go/bezoar/control"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/transport"
 )
@@ -23,7 +24,7 @@ const (
 // clock brings the scheduler the time. It never waits for the store.
 func (c *Consumer) clock(ctx context.Context) {
 	var ticked, reported time.Time
-	for wait := time.Nanosecond; c.clockBell.wait(ctx, wait); {
+	for limit := time.Nanosecond; c.clockBell.Wait(ctx, limit); {
 		report := false
 		c.do(func(s *scheduler, now time.Time) {
 			s.wake(now)
@@ -37,7 +38,7 @@ func (c *Consumer) clock(ctx context.Context) {
 			if c.clockAt = ticked.Add(pollEvery); !s.wakeAt().IsZero() && s.wakeAt().Before(c.clockAt) {
 				c.clockAt = s.wakeAt()
 			}
-			wait = max(c.clockAt.Sub(now), time.Nanosecond)
+			limit = max(c.clockAt.Sub(now), time.Nanosecond)
 		})
 		if report {
 			reported = ticked
@@ -50,7 +51,7 @@ func (c *Consumer) clock(ctx context.Context) {
 func (c *Consumer) upkeep(ctx context.Context) {
 	var last Status
 	var counted, beaten time.Time
-	for sleep(ctx, pollEvery) {
+	for wait.Sleep(ctx, pollEvery) {
 		var orders control.Orders
 		err := within(ctx, func(ctx context.Context) (err error) {
 			orders, err = control.ReadOrders(ctx, c.book)
@@ -67,7 +68,7 @@ func (c *Consumer) upkeep(ctx context.Context) {
 			s.obey(orders, now)
 			if rescued = s.rescued(now); s.capped() || now.Sub(counted) >= reportEvery {
 				counted, c.countWanted = now, true
-				c.ledgerBell.ring()
+				c.ledgerBell.Ring()
 			}
 		})
 		if err != nil {
@@ -105,7 +106,7 @@ func (c *Consumer) beat(ctx context.Context, status Status) error {
 
 // sweep removes what has outlived its use.
 func (c *Consumer) sweep(ctx context.Context) {
-	for sleep(ctx, sweepEvery) {
+	for wait.Sleep(ctx, sweepEvery) {
 		err := errors.Join(attempts.Prune(ctx, c.book), c.book.TrimInflow(ctx), control.ForgetGone(ctx, c.book))
 		if c.cfg.Retention > 0 {
 			n, expireErr := quarantine.Expire(ctx, c.book, c.cfg.Retention)

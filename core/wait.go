@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/bezoar-go/bezoar/internal/wait"
 )
 
 // callTimeout bounds one call to the store or the DLQ.
@@ -22,41 +24,12 @@ func newBackoff() *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, Multiplier: 2, MaxInterval: 2 * time.Second}
 }
 
-// bell wakes one goroutine. Rings that it has not heard yet count as one.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
-// wait returns at a ring, or after limit if that is positive. It reports
-// whether ctx is still live.
-func (b bell) wait(ctx context.Context, limit time.Duration) bool {
-	var timeout <-chan time.Time
-	if limit > 0 {
-		timeout = time.After(limit)
-	}
-	select {
-	case <-b:
-	case <-timeout:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-func sleep(ctx context.Context, d time.Duration) bool { return bell(nil).wait(ctx, d) }
-
 // await waits for a group, or for ctx to end.
 func await(ctx context.Context, wg *sync.WaitGroup) {
-	done := newBell()
+	done := wait.NewBell()
 	go func() {
 		wg.Wait()
-		done.ring()
+		done.Ring()
 	}()
-	done.wait(ctx, 0)
+	done.Wait(ctx, 0)
 }

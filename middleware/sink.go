@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/bezoar-go/bezoar/failure"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/middleware/internal/feed"
 	"github.com/bezoar-go/bezoar/transport"
 )
@@ -79,7 +80,7 @@ func (s *Sink) publish(ctx context.Context, m transport.Message) error {
 	if m.Key != nil {
 		msg.Metadata[KeyMetadata] = string(m.Key)
 	}
-	return feed.Await(ctx, func() error {
+	return wait.For(ctx, func() error {
 		switch err := s.pub.Publish(s.topic, msg); {
 		case err == nil:
 			return nil

@@ -23,18 +23,12 @@ const (
 // fingerprint, now that another which failed in that way has succeeded. It
 // returns how many it woke.
 func Heal(ctx context.Context, book *park.Book, fingerprint string) (int, error) {
-	var ids []string
 	query := park.Members{Fingerprint: fingerprint, State: park.Quarantined, Newest: true, PageSize: healBatch}
-	for page, err := range book.Members(ctx, query) {
-		if err != nil {
-			return 0, err
-		}
-		for _, m := range page {
-			ids = append(ids, m.LineID)
-		}
-		break
+	members, err := first(book.Members(ctx, query))
+	if err != nil {
+		return 0, err
 	}
-	return wake(ctx, book, ids, func(l *park.Line, now time.Time) bool {
+	return wake(ctx, book, lineIDs(members), func(l *park.Line, now time.Time) bool {
 		f := l.Failure
 		if f.Fingerprint != fingerprint || f.Heals >= healLimit || now.Sub(f.QuarantinedAt) > healWindow && !f.Provisional {
 			return false

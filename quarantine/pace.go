@@ -3,6 +3,8 @@ package quarantine
 import (
 	"context"
 	"time"
+
+	"github.com/bezoar-go/bezoar/internal/wait"
 )
 
 // replayLead is how much work, at the rate, a replay keeps marked.
@@ -23,10 +25,8 @@ func (p *pacer) next(ctx context.Context, targets []target) ([]target, error) {
 	if p.rate == 0 {
 		return targets, nil
 	}
-	if wait := time.Until(p.busyUntil.Add(-replayLead / 2)); wait > 0 {
-		if err := pause(ctx, wait); err != nil {
-			return nil, err
-		}
+	if ahead := time.Until(p.busyUntil.Add(-replayLead / 2)); ahead > 0 && !wait.Sleep(ctx, ahead) {
+		return nil, ctx.Err()
 	}
 	now := time.Now()
 	if p.busyUntil.Before(now) {

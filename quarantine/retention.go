@@ -36,10 +36,7 @@ func Expire(ctx context.Context, book *park.Book, retention time.Duration) (int,
 }
 
 func expire(ctx context.Context, book *park.Book, members []park.Member, cutoff time.Time) (int, error) {
-	ids := make([]string, len(members))
-	for i, m := range members {
-		ids[i] = m.LineID
-	}
+	ids := lineIDs(members)
 	removed := 0
 	err := book.Update(ctx, func(tx *park.Tx) error {
 		removed = 0

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bezoar-go/bezoar/failure"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/transport"
 )
@@ -157,8 +158,8 @@ func (c *Consumer) run(ctx context.Context, j job, queue []target, res *Result) 
 			}
 			return nil
 		}
-		if err := pause(ctx, pollEvery); err != nil {
-			return err
+		if !wait.Sleep(ctx, pollEvery) {
+			return ctx.Err()
 		}
 	}
 }
@@ -275,13 +276,4 @@ func detain(l *park.Line, action Action, now time.Time) {
 		l.Failure.QuarantinedAt = now
 	}
 	l.State, l.Due, l.Failure.Manual, l.Failure.Provisional = park.Quarantined, time.Time{}, true, false
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

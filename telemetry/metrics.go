@@ -13,6 +13,7 @@ import (
 
 	"github.com/bezoar-go/bezoar/control"
 	"github.com/bezoar-go/bezoar/core"
+	"github.com/bezoar-go/bezoar/failure"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -42,7 +43,6 @@ var (
 		core.EventParked, core.EventAllowanceSpent, core.EventDeath, core.EventInterrupted,
 		core.EventHalted, core.EventHealed, core.EventBreakerOpened, core.EventBreakerClosed,
 	}
-	classes = []core.Class{core.ClassMalformed, core.ClassInvalid, core.ClassUnknown, core.ClassTransient, core.ClassCrash, core.ClassHang}
 )
 
 // Status implements core.Observer.
@@ -56,7 +56,7 @@ func (t *Telemetry) Status(s core.Status) {
 	}
 	// Prometheus sees no increase in a series that is born at 1.
 	for _, kind := range slices.Concat(classified, unclassified) {
-		for _, class := range classes {
+		for _, class := range failure.Classes() {
 			t.count(s.Name, kind, class, 0)
 		}
 	}

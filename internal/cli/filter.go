@@ -2,7 +2,6 @@ package cli
 
 import (
 	"encoding/base64"
-	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,33 +16,6 @@ type filterFlags struct {
 	quarantine.Filter
 	// given: at least one of them was set.
 	given bool
-}
-
-// textFlag is a flag whose text goes to a function.
-type textFlag func(string) error
-
-func (textFlag) String() string { return "" }
-func (textFlag) Type() string   { return "string" }
-
-// Set refuses nothing at all: in a script that is an unset variable, and it
-// must not widen a selection.
-func (set textFlag) Set(text string) error {
-	if text == "" {
-		return errors.New("the value is empty")
-	}
-	return set(text)
-}
-
-// once refuses a second value, which would silently replace the first.
-func once(set func(string) error) textFlag {
-	seen := false
-	return func(text string) error {
-		if seen {
-			return errors.New("give this flag only once")
-		}
-		seen = true
-		return set(text)
-	}
 }
 
 // addKeyFlags adds --key, and --key-base64 for a key that cannot be typed.

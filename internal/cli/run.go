@@ -2,14 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/bezoar-go/bezoar/connect"
@@ -180,42 +177,4 @@ func closeSoon(ctx context.Context, closer func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
 	_ = closer(ctx) // whatever is unconfirmed comes again
-}
-
-// wordFlag is a flag that takes one of a few words, in any letter case.
-type wordFlag[T ~string] struct {
-	value *T
-	words []T
-}
-
-func oneOf[T ~string](value *T, words ...T) wordFlag[T] { return wordFlag[T]{value, words} }
-
-func (w wordFlag[T]) String() string { return string(*w.value) }
-
-func (w wordFlag[T]) Type() string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(w.words), "[]"), " ", "|")
-}
-
-func (w wordFlag[T]) Set(text string) error {
-	word := T(strings.ToLower(text))
-	if !slices.Contains(w.words, word) {
-		return fmt.Errorf("want %s", w.Type())
-	}
-	*w.value = word
-	return nil
-}
-
-// byteCount is a flag that takes a size such as 64MiB.
-type byteCount int64
-
-func (b *byteCount) String() string { return humanize.IBytes(uint64(*b)) }
-func (b *byteCount) Type() string   { return "size" }
-
-func (b *byteCount) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
-	if err != nil || int64(n) <= 0 {
-		return errors.New("want a size such as 64MiB")
-	}
-	*b = byteCount(n)
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/transport"
@@ -137,8 +138,8 @@ func (s *stage) outage(ctx context.Context) error {
 	if _, err := s.await(ctx, func(f figures) bool { return f.refused > 0 }); err != nil {
 		return err
 	}
-	if err := pause(ctx, outage); err != nil {
-		return err
+	if !wait.Sleep(ctx, outage) {
+		return ctx.Err()
 	}
 	s.ledger.setDown(false)
 	f, err := s.await(ctx, figures.settled)

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/bezoar-go/bezoar/connect"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/park"
 	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/transport"
@@ -180,17 +181,8 @@ func (s *stage) await(ctx context.Context, done func(figures) bool) (figures, er
 		if last = f; time.Since(moved) > stuckAfter {
 			return f, fmt.Errorf("%w: %d of %d messages are handled and %d held", errStuck, f.handled, f.sent, f.Held)
 		}
-		if err := pause(ctx, 50*time.Millisecond); err != nil {
-			return f, err
+		if !wait.Sleep(ctx, 50*time.Millisecond) {
+			return f, ctx.Err()
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

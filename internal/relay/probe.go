@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/bezoar-go/bezoar/internal/wait"
 )
 
 const (
@@ -34,9 +36,7 @@ func (h *HTTP) probe(ctx context.Context) error {
 // front of the service is up and the service is not: that is an outage.
 func (h *HTTP) died(ctx context.Context) bool {
 	for i := range probes {
-		select {
-		case <-time.After(time.Duration(i) * probeGap):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Duration(i)*probeGap) {
 			return false
 		}
 		err := h.probe(ctx)

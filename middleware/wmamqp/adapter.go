@@ -9,6 +9,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/bezoar-go/bezoar/internal/amqpwire"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/middleware/internal/feed"
 	"github.com/bezoar-go/bezoar/transport"
 )
@@ -140,7 +141,7 @@ func (a *adapter) Flush(ctx context.Context) error {
 	if err := feed.AwaitAck(ctx, r.msg); err != nil {
 		return err
 	}
-	return feed.Await(ctx, func() error {
+	return wait.For(ctx, func() error {
 		a.calling.Lock()
 		defer a.calling.Unlock()
 		_, err := r.channel.QueueDeclarePassive(a.info.Name, true, false, false, false, nil)

@@ -12,6 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/middleware/internal/feed"
 	"github.com/bezoar-go/bezoar/transport"
 )
@@ -119,7 +120,7 @@ func (a *adapter) Flush(ctx context.Context) error {
 	if len(records) == 0 {
 		return nil
 	}
-	return feed.Await(ctx, func() error {
+	return wait.For(ctx, func() error {
 		records[0].claim.session.Commit()
 		return nil
 	})
@@ -133,7 +134,7 @@ func (a *adapter) Close(unsubscribe func()) error {
 // Committed implements [transport.Log]. It is asked seldom, so it keeps no connection.
 func (a *adapter) Committed(ctx context.Context) (map[string]int64, error) {
 	committed := map[string]int64{}
-	if err := feed.Await(ctx, func() error { return a.readCommitted(committed) }); err != nil {
+	if err := wait.For(ctx, func() error { return a.readCommitted(committed) }); err != nil {
 		return nil, fmt.Errorf("wmkafka: read the offsets of group %q: %w", a.config.ConsumerGroup, err)
 	}
 	return committed, nil

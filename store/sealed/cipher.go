@@ -12,14 +12,15 @@ import (
 	"github.com/bezoar-go/bezoar/store"
 )
 
-// Magic starts every encrypted value. No plain value starts with a zero byte.
-const Magic = "\x00bzs"
+// magic starts every encrypted value, and package park recognises it. No plain
+// value starts with a zero byte.
+const magic = "\x00bzs"
 
 // A value is header, salt, nonce, ciphertext and tag. GCM allows a key only
 // 2^32 random nonces, which a busy store would use up, so each commit derives
 // its own AES key from a new salt.
 const (
-	header   = Magic + "\x01"
+	header   = magic + "\x01"
 	saltSize = 16
 )
 

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -75,7 +76,7 @@ func (b browser) partition(ctx context.Context, c *cursor, end int64) error {
 			}
 			return fmt.Errorf("kafka: read %v at offset %d: %w", c.topicPartition, c.next, failure)
 		}
-		if !sleep(ctx, retryPause) {
+		if !wait.Sleep(ctx, retryPause) {
 			return ctx.Err()
 		}
 		if topics, err := describeAll(ctx, b.client, c.topic); err == nil {

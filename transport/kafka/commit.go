@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/bezoar-go/bezoar/internal/wait"
 )
 
 const (
@@ -36,7 +38,7 @@ func (s *Source) commitLoop() {
 			if !rebalancing(err) {
 				s.report(err)
 			}
-			sleep(s.ctx, commitInterval)
+			wait.Sleep(s.ctx, commitInterval)
 		}
 	}
 }
@@ -63,7 +65,7 @@ func (s *Source) flush(ctx context.Context, outlastRebalance bool) error {
 		case topicGone(err) || refused && !kerr.IsRetriable(err):
 			return err
 		}
-		if !sleep(ctx, retryPause/5) {
+		if !wait.Sleep(ctx, retryPause/5) {
 			return fmt.Errorf("%w: %w", err, ctx.Err())
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -42,7 +43,7 @@ func (s *Source) dispatch() {
 	}
 	wanted := map[int32][]*claim{}
 	brokers := map[int32]bool{}
-	wait := idleWait
+	maxWait := idleWait
 	for _, c := range s.claims {
 		node := c.leader.node
 		brokers[node] = true
@@ -50,7 +51,7 @@ func (s *Source) dispatch() {
 		case s.busy[node] > 0 || !s.flowing(c) || c.fetching || c.astray || node == noLeader:
 		case c.stall != nil && !c.reread:
 		case c.next >= c.ceiling(s.span):
-			wait = shortWait
+			maxWait = shortWait
 		default:
 			wanted[node] = append(wanted[node], c)
 		}
@@ -65,7 +66,7 @@ func (s *Source) dispatch() {
 		}
 		s.busy[node]++
 		share := int32(max(fetchBytes/len(brokers), partitionBytes/4))
-		s.work.Go(func() { s.request(node, claims, cursors, fetchRequest(cursors, share, wait)) })
+		s.work.Go(func() { s.request(node, claims, cursors, fetchRequest(cursors, share, maxWait)) })
 	}
 }
 
@@ -75,8 +76,8 @@ func (s *Source) request(node int32, claims []*claim, cursors []cursor, req *kms
 	answers, err := fetchFrom(s.ctx, s.client, node, req)
 	if err != nil {
 		s.report(err)
-		s.surveySoon.raise()
-		sleep(s.ctx, retryPause)
+		s.surveySoon.Ring()
+		wait.Sleep(s.ctx, retryPause)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -104,7 +105,7 @@ func (s *Source) request(node int32, claims []*claim, cursors []cursor, req *kms
 		}
 	}
 	if s.busy[node] > 0 {
-		s.wake.raise()
+		s.wake.Ring()
 		return
 	}
 	// A broker always sends a response's first batch whole.
@@ -130,13 +131,13 @@ func (s *Source) accept(c *claim, answer *kmsg.FetchResponseTopicPartition) bool
 		c.stall = &stall{reason: "the broker finds the batch corrupt", resume: c.next + 1}
 	case errors.Is(err, kerr.OffsetOutOfRange):
 		c.astray = true
-		s.surveySoon.raise()
+		s.surveySoon.Ring()
 	default:
 		if !kerr.IsRetriable(err) {
 			s.reportLocked(fmt.Errorf("kafka: read %v: %w", c.topicPartition, err))
 		}
 		c.leader.node = noLeader
-		s.surveySoon.raise()
+		s.surveySoon.Ring()
 	}
 	return false
 }
@@ -243,7 +244,7 @@ func (s *Source) deliver(limit int) (deliveries []transport.Delivery) {
 			if k.next = c.next; keep {
 				return deliveries
 			}
-			s.commitSoon.raise()
+			s.commitSoon.Ring()
 		}
 	}
 	if keep {

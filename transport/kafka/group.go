@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -98,7 +99,7 @@ func (s *Source) assigned(_ context.Context, member *kgo.Client, m map[string][]
 			s.claims[tp] = newClaim(tp, generation)
 		}
 	}
-	s.surveySoon.raise()
+	s.surveySoon.Ring()
 }
 
 // handOver ends the claims on tps. It waits for the consumer to let go of
@@ -136,7 +137,7 @@ func (s *Source) handOver(ctx context.Context, tps []topicPartition, commit bool
 		delete(s.claims, tp)
 	}
 	// A waiting Fetch drops what was fetched for the claims.
-	s.wake.raise()
+	s.wake.Ring()
 	return err
 }
 
@@ -166,7 +167,7 @@ func (s *Source) restart(c *claim) *claim {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			fresh.before = nil
-			s.surveySoon.raise()
+			s.surveySoon.Ring()
 		})
 	}
 	return fresh
@@ -175,7 +176,7 @@ func (s *Source) restart(c *claim) *claim {
 // heartbeatLoop renews s.heard. franz-go sends heartbeats too, but does not
 // say when one has succeeded.
 func (s *Source) heartbeatLoop() {
-	for sleep(s.ctx, s.heartbeatInterval()) {
+	for wait.Sleep(s.ctx, s.heartbeatInterval()) {
 		req := kmsg.NewPtrHeartbeatRequest()
 		req.Group = s.config.Group
 		if req.MemberID, req.Generation = s.member.GroupMetadata(); req.Generation < 0 {
@@ -190,7 +191,7 @@ func (s *Source) heartbeatLoop() {
 		}
 		s.mu.Lock()
 		if !s.checkSession() {
-			s.surveySoon.raise()
+			s.surveySoon.Ring()
 		}
 		if sent.After(s.heard) {
 			s.heard = sent
@@ -200,10 +201,10 @@ func (s *Source) heartbeatLoop() {
 }
 
 func (s *Source) watchSession() {
-	for wait := time.Duration(0); sleep(s.ctx, wait); {
+	for next := time.Duration(0); wait.Sleep(s.ctx, next); {
 		s.mu.Lock()
-		if wait = s.heartbeatInterval(); s.checkSession() {
-			wait = s.config.SessionTimeout - time.Since(s.heard)
+		if next = s.heartbeatInterval(); s.checkSession() {
+			next = s.config.SessionTimeout - time.Since(s.heard)
 		}
 		s.mu.Unlock()
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -85,7 +86,7 @@ type Source struct {
 	stop context.CancelFunc
 	work sync.WaitGroup
 
-	wake, commitSoon, surveySoon signal
+	wake, commitSoon, surveySoon wait.Bell
 	committing                   chan struct{} // held during a commit
 	closing                      sync.Once
 
@@ -135,7 +136,7 @@ func NewSource(ctx context.Context, config SourceConfig, opts ...kgo.Opt) (*Sour
 			System: "kafka", Name: strings.Join(config.Topics, ","), Group: config.Group,
 			Ordered: true, Sole: true, StableIDs: true, Positions: true,
 		},
-		wake: newSignal(), commitSoon: newSignal(), surveySoon: newSignal(),
+		wake: wait.NewBell(), commitSoon: wait.NewBell(), surveySoon: wait.NewBell(),
 		committing: make(chan struct{}, 1),
 		decoder:    newDecoder(client, config.MaxBatchBytes),
 		claims:     map[topicPartition]*claim{},
@@ -178,7 +179,7 @@ func (s *Source) Info() transport.Info { return s.info }
 // Ack implements [transport.Source].
 func (s *Source) Ack(d *transport.Delivery) {
 	if r, ok := d.Receipt.(*receipt); ok && r.ledger.ack(r) >= s.span/8 {
-		s.commitSoon.raise()
+		s.commitSoon.Ring()
 	}
 }
 
@@ -195,7 +196,7 @@ func (s *Source) SetIntake(in transport.Intake) {
 		s.halted[id] = true
 	}
 	s.dispatch()
-	s.wake.raise()
+	s.wake.Ring()
 }
 
 // Progress implements [transport.Log].
@@ -242,7 +243,7 @@ func (s *Source) Close(ctx context.Context) (err error) {
 		s.closed = true
 		member, owned := s.member, slices.Collect(maps.Keys(s.claims))
 		s.mu.Unlock()
-		s.wake.raise()
+		s.wake.Ring()
 		if member != nil {
 			err = s.handOver(ctx, owned, true)
 			leave, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -275,6 +276,6 @@ func (s *Source) reportLocked(err error) {
 	if _, recent := s.reported[err.Error()]; !recent {
 		s.reported[err.Error()] = time.Now()
 		s.failures = append(s.failures, err)
-		s.wake.raise()
+		s.wake.Ring()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -27,9 +28,9 @@ func (s *Source) surveyLoop() {
 		case <-s.surveySoon:
 		}
 		if s.survey(routine) {
-			s.surveySoon.raise()
+			s.surveySoon.Ring()
 		}
-		sleep(s.ctx, retryPause)
+		wait.Sleep(s.ctx, retryPause)
 	}
 }
 
@@ -177,7 +178,7 @@ func (s *Source) position(c *claim, id topicID, commit, initial, start, end int6
 	c.ledger.pass(first)
 	if first != commit {
 		commit = unconfirmed
-		s.commitSoon.raise()
+		s.commitSoon.Ring()
 	}
 	c.ledger.confirm(commit)
 	c.owner = transport.NewPartition(partitionID(s.config.Group, c.topicPartition, id))

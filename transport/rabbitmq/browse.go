@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/bezoar-go/bezoar/internal/amqpwire"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -29,7 +30,7 @@ func Browse(ctx context.Context, url string, visit func(*transport.Message) erro
 		return err
 	}
 	// The read is not cut short with ctx: messages that go back in part lose their order.
-	err = await(ctx, func() error {
+	err = wait.For(ctx, func() error {
 		defer hangUp(b.conn)
 		return b.read(context.WithoutCancel(ctx))
 	})

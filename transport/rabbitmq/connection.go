@@ -13,6 +13,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/bezoar-go/bezoar/internal/wait"
 )
 
 const (
@@ -83,36 +85,7 @@ func (dial Dialer) connect(ctx context.Context) (*amqp.Connection, error) {
 func hangUp(conn *amqp.Connection) {
 	ctx, cancel := context.WithTimeout(context.Background(), hangUpTimeout)
 	defer cancel()
-	_ = await(ctx, func() error { return conn.CloseDeadline(time.Now().Add(hangUpTimeout)) })
-}
-
-// await stops waiting for f when ctx ends. No call of the library does.
-func await(ctx context.Context, f func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- f() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// signal wakes the reader of a channel with room for one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	_ = wait.For(ctx, func() error { return conn.CloseDeadline(time.Now().Add(hangUpTimeout)) })
 }
 
 // probe runs f on a channel of its own, because a refusal closes the channel.

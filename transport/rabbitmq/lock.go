@@ -7,6 +7,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/bezoar-go/bezoar/internal/wait"
 )
 
 const (
@@ -44,8 +46,8 @@ func acquire(ctx context.Context, conn *amqp.Connection, config SourceConfig) (*
 		if !refused(err, amqp.ResourceLocked) {
 			return nil, fmt.Errorf("declare the lock queue %q: %w", name, err)
 		}
-		if err := sleep(ctx, min(lockPoll, config.Lease/2)); err != nil {
-			return nil, err
+		if !wait.Sleep(ctx, min(lockPoll, config.Lease/2)) {
+			return nil, context.Cause(ctx)
 		}
 	}
 	l := &lock{conn: conn, busy: flag(name)}
@@ -58,11 +60,11 @@ func acquire(ctx context.Context, conn *amqp.Connection, config SourceConfig) (*
 
 func (l *lock) start(ctx context.Context, name string, lease time.Duration) error {
 	busy, err := l.busy.isSet(l.conn)
-	if busy {
-		err = sleep(ctx, lease+lease/4)
-	}
 	if err != nil {
 		return err
+	}
+	if busy && !wait.Sleep(ctx, lease+lease/4) {
+		return context.Cause(ctx)
 	}
 	if err := l.busy.set(l.conn); err != nil {
 		return err
@@ -81,7 +83,7 @@ func (l *lock) start(ctx context.Context, name string, lease time.Duration) erro
 	var lose context.CancelCauseFunc
 	l.ctx, lose = context.WithCancelCause(context.Background())
 	go func() {
-		for sleep(l.ctx, lease/5) == nil {
+		for wait.Sleep(l.ctx, lease/5) {
 			if err := check(); err != nil {
 				lose(fmt.Errorf("lost the lock: %w", err))
 			}
@@ -90,7 +92,7 @@ func (l *lock) start(ctx context.Context, name string, lease time.Duration) erro
 	}()
 	go func() {
 		// Silence is tested first: what a frozen process reads on waking is old.
-		for last := time.Now(); sleep(l.ctx, lease/20) == nil; {
+		for last := time.Now(); wait.Sleep(l.ctx, lease/20); {
 			if time.Since(last) > lease {
 				lose(fmt.Errorf("gave up the lock: nothing came from the broker for %v", lease))
 			} else if l.heard.Swap(false) {
@@ -121,8 +123,8 @@ func awaitReturns(ctx context.Context, conn *amqp.Connection, queue string) erro
 		if time.Since(start) > returnsWait {
 			return fmt.Errorf("its order cannot be kept while it has other consumers (%d now): stop them", q.Consumers)
 		}
-		if err := sleep(ctx, returnsPoll); err != nil {
-			return err
+		if !wait.Sleep(ctx, returnsPoll) {
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/bezoar-go/bezoar/internal/amqpwire"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -36,7 +37,7 @@ type session struct {
 
 	ctx      context.Context // its cause is why the session ended
 	cancel   context.CancelCauseFunc
-	acked    chan struct{}
+	acked    wait.Bell
 	flushes  chan chan error
 	received atomic.Uint64 // the highest tag
 	burst    atomic.Int64  // ack frames since the last gap of commitWait
@@ -67,7 +68,7 @@ func newSession(s *Source) (*session, error) {
 	}
 	c := &session{
 		source: s, ch: ch, lock: s.lock, partition: transport.NewPartition(s.id), prefetch: s.config.Prefetch, wary: s.wary,
-		acked: make(chan struct{}, 1), flushes: make(chan chan error),
+		acked: wait.NewBell(), flushes: make(chan chan error),
 	}
 	if c.wary {
 		c.prefetch = 1
@@ -190,7 +191,7 @@ func (c *session) ack(tag uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.acks = append(c.acks, tag); len(c.acks) == 1 {
-		signal(c.acked)
+		c.acked.Ring()
 	}
 }
 
@@ -243,8 +244,8 @@ func (c *session) settle(ctx context.Context, roundTrip func() error) error {
 	if err := roundTrip(); err != nil || max(burst, c.burst.Load()) < burstFrames {
 		return err
 	}
-	if err := sleep(ctx, commitWait); err != nil {
-		return err
+	if !wait.Sleep(ctx, commitWait) {
+		return context.Cause(ctx)
 	}
 	return roundTrip()
 }

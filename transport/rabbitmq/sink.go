@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/bezoar-go/bezoar/internal/amqpwire"
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -205,5 +206,5 @@ func (s *Sink) connection(ctx context.Context) (*amqp.Connection, error) {
 // Close implements [transport.Sink]. Sends in progress fail.
 func (s *Sink) Close(ctx context.Context) error {
 	s.stop()
-	return await(ctx, func() error { hangUp(s.conn.Load()); return nil })
+	return wait.For(ctx, func() error { hangUp(s.conn.Load()); return nil })
 }

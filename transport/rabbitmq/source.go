@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -26,8 +27,8 @@ type Source struct {
 	ctx     context.Context // ends when Close is called
 	stop    context.CancelFunc
 	done    chan struct{} // closed when run has returned
-	arrived chan struct{} // wakes Fetch
-	changed chan struct{} // wakes run
+	arrived wait.Bell     // wakes Fetch
+	changed wait.Bell     // wakes run
 
 	// Only run uses these, until done is closed.
 	lock     *lock
@@ -69,14 +70,14 @@ func NewSource(ctx context.Context, dial Dialer, config SourceConfig) (*Source, 
 	}
 	s := &Source{
 		config: config, dial: dial,
-		done: make(chan struct{}), arrived: make(chan struct{}, 1), changed: make(chan struct{}, 1),
+		done: make(chan struct{}), arrived: wait.NewBell(), changed: wait.NewBell(),
 	}
 	conn, err := dial.connect(ctx)
 	if err != nil {
 		return nil, queueError(config.Queue, err)
 	}
 	s.setConn(conn)
-	if err := await(ctx, func() error { _, err := inspect(s.conn, config.Queue); return err }); err != nil {
+	if err := wait.For(ctx, func() error { _, err := inspect(s.conn, config.Queue); return err }); err != nil {
 		go hangUp(s.conn)
 		return nil, queueError(config.Queue, err)
 	}
@@ -118,7 +119,7 @@ func (s *Source) Fetch(ctx context.Context, limit int) ([]*transport.Delivery, e
 		if ds, err := s.take(max(limit, 1)); len(ds) > 0 || err != nil {
 			return ds, err
 		}
-		signal(s.changed)
+		s.changed.Ring()
 		select {
 		case <-s.arrived:
 		case <-s.ctx.Done():
@@ -163,7 +164,7 @@ func (s *Source) offer(from *session, d *transport.Delivery) {
 		}
 	default:
 		if s.buffer = append(s.buffer, d); len(s.buffer) == 1 {
-			signal(s.arrived)
+			s.arrived.Ring()
 		}
 	}
 }
@@ -178,14 +179,14 @@ func (s *Source) withhold(later bool) {
 
 func (s *Source) letThrough() {
 	s.buffer, s.withheld = append(s.buffer, s.withheld...), nil
-	signal(s.arrived)
+	s.arrived.Ring()
 }
 
 func (s *Source) report(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.failure = queueError(s.config.Queue, err)
-	signal(s.arrived)
+	s.arrived.Ring()
 }
 
 // demand is what the consumer wants now. It is starved if a Fetch is waiting
@@ -224,7 +225,7 @@ func (s *Source) SetIntake(in transport.Intake) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.paused, s.single = in.Paused || slices.Contains(in.Halted, s.id), in.Single
-	signal(s.changed)
+	s.changed.Ring()
 }
 
 // Close implements [transport.Source].

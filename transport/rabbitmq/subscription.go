@@ -1,6 +1,11 @@
 package rabbitmq
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/bezoar-go/bezoar/internal/wait"
+)
 
 const (
 	// consumerTag is reused after a pause, so that the queue sees one consumer.
@@ -101,8 +106,8 @@ func (c *session) windowFull() bool { return c.inHand() >= uint64(c.prefetch) }
 func (c *session) dryUp() error {
 	for start := time.Now(); time.Since(start) < lullWait && !c.windowFull(); {
 		seen := c.received.Load()
-		if err := sleep(c.ctx, lull); err != nil {
-			return err
+		if !wait.Sleep(c.ctx, lull) {
+			return context.Cause(c.ctx)
 		}
 		q, err := c.ch.QueueDeclarePassive(c.source.config.Queue, true, false, false, false, nil)
 		if err != nil || q.Messages == 0 && c.received.Load() == seen {

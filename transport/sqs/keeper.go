@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -71,7 +72,7 @@ type keeper struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
-	wake    chan struct{}
+	wake    wait.Bell
 
 	mu     sync.Mutex
 	leases []*lease
@@ -88,7 +89,7 @@ type keeper struct {
 }
 
 func newKeeper(client Client, q *queue, visibility time.Duration, report func(error)) *keeper {
-	k := &keeper{client: client, queue: q, visibility: visibility, report: report, wake: make(chan struct{}, 1), shrunk: make(chan struct{})}
+	k := &keeper{client: client, queue: q, visibility: visibility, report: report, wake: wait.NewBell(), shrunk: make(chan struct{})}
 	k.ctx, k.stop = context.WithCancel(context.Background())
 	k.running.Go(k.run)
 	return k
@@ -100,19 +101,12 @@ func newBackOff() *backoff.ExponentialBackOff {
 	return b
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // update changes the keeper's state and has the loop look at it.
 func (k *keeper) update(change func()) {
 	k.mu.Lock()
 	change()
 	k.mu.Unlock()
-	signal(k.wake)
+	k.wake.Ring()
 }
 
 // hiddenFrom records that SQS hid l for d, no earlier than from.

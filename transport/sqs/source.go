@@ -13,6 +13,7 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -65,7 +66,7 @@ type Source struct {
 	pollCtx   context.Context
 	stopPolls context.CancelFunc
 	polling   sync.WaitGroup
-	wake      chan struct{}
+	wake      wait.Bell
 	closeOnce sync.Once
 
 	// mu is taken before keeper.mu.
@@ -94,7 +95,7 @@ func NewSource(ctx context.Context, client Client, cfg SourceConfig) (*Source, e
 	}
 	cfg.Visibility = cmp.Or(cfg.Visibility, q.visibility, 30*time.Second)
 	cfg.Wait, cfg.Pollers = cmp.Or(cfg.Wait, 2*time.Second), cmp.Or(cfg.Pollers, 8)
-	s := &Source{client: client, queue: q, cfg: cfg, width: 1, wake: make(chan struct{}, 1)}
+	s := &Source{client: client, queue: q, cfg: cfg, width: 1, wake: wait.NewBell()}
 	s.pollCtx, s.stopPolls = context.WithCancel(context.Background())
 	s.keeper = newKeeper(client, q, cfg.Visibility, func(err error) {
 		s.update(func() { s.failure = cmp.Or(err, s.failure) })
@@ -129,7 +130,7 @@ func (s *Source) update(change func()) {
 		s.keeper.eager = s.single || s.closed
 		s.keeper.keepHidden = (s.paused || s.closed) && s.polls > 0
 	})
-	signal(s.wake)
+	s.wake.Ring()
 }
 
 func (s *Source) dropRevoked() {

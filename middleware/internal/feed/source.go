@@ -10,6 +10,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/bezoar-go/bezoar/internal/wait"
 	"github.com/bezoar-go/bezoar/transport"
 )
 
@@ -47,7 +48,7 @@ type Source struct {
 
 	ctx     context.Context
 	stop    context.CancelFunc
-	changed chan struct{}
+	changed wait.Bell
 	closed  func() <-chan error
 
 	starting sync.Mutex
@@ -60,7 +61,7 @@ type Source struct {
 
 // New returns a source that has not subscribed yet. ctx supplies only values.
 func New(ctx context.Context, a Adapter) *Source {
-	s := &Source{Adapter: a, info: a.Info(), changed: make(chan struct{}, 1)}
+	s := &Source{Adapter: a, info: a.Info(), changed: wait.NewBell()}
 	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.closed = sync.OnceValue(func() <-chan error {
 		result := make(chan error, 1)
@@ -179,19 +180,12 @@ func (s *Source) SetIntake(in transport.Intake) {
 	s.mu.Lock()
 	s.paused = in.Paused || len(in.Halted) > 0 && !s.info.Positions
 	s.mu.Unlock()
-	s.wake()
-}
-
-func (s *Source) wake() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
+	s.changed.Ring()
 }
 
 // Close implements [transport.Source].
 func (s *Source) Close(ctx context.Context) error {
-	defer s.wake()
+	defer s.changed.Ring()
 	defer s.stop()
 	var flushErr error
 	if s.ctx.Err() == nil {
@@ -216,18 +210,6 @@ func AwaitAck(ctx context.Context, msg *message.Message) error {
 	select {
 	case <-msg.Context().Done():
 		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// Await stops waiting for f when ctx ends. Watermill's own calls do not.
-func Await(ctx context.Context, f func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- f() }()
-	select {
-	case err := <-done:
-		return err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
