@@ -46,8 +46,10 @@ func deliveryLimitOutlasted(p *probe) {
 func shutdownIsNoFailure(p *probe) {
 	p.needs(Redelivery)
 	p.send("a.1")
+	// A tenth of this is left for the store to note that the stop was no death.
+	patient := func(cfg *core.Config) { cfg.DrainTimeout = 10 * time.Second }
 	for n := 1; n <= 3; n++ {
-		slow := p.start(func(ctx context.Context, _ string) error { return blocked(ctx) }, hasty, withPolicy(core.ClassUnknown, core.Policy{}))
+		slow := p.start(func(ctx context.Context, _ string) error { return blocked(ctx) }, patient, withPolicy(core.ClassUnknown, core.Policy{}))
 		p.awaitCall("a.1", n)
 		p.stop(slow)
 	}

@@ -131,8 +131,10 @@ func (c *Consumer) Run(ctx context.Context) error {
 	deadline, cancelDeadline := context.WithTimeout(detached, c.cfg.DrainTimeout)
 	defer cancelDeadline()
 	c.drainHandlers(deadline, cancelHandlers)
-	// What is left of the time is shared between the store and the broker.
-	tidying, cancelTidying := context.WithTimeout(deadline, c.cfg.DrainTimeout/20)
+	// What is left of the time is shared between the store and the broker. A write
+	// that is cut off here makes the next owner take this stop for a death.
+	end, _ := deadline.Deadline()
+	tidying, cancelTidying := context.WithTimeout(deadline, min(time.Until(end)/2, c.cfg.DrainTimeout/5))
 	defer cancelTidying()
 	await(tidying, &fetcher)
 	stopCopying()

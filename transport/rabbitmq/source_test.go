@@ -23,7 +23,7 @@ func TestCloseKeepsAcksAndHandsBackInOrder(t *testing.T) {
 	q.fill(0, 1200)
 	idle := q.source(keyed)
 	equal(t, idle.Info(), transport.Info{
-		System: "rabbitmq", Name: q.name, Ordered: true, SingleReorders: true, CountsDeliveries: true,
+		System: "rabbitmq", Name: q.name, Ordered: true, Sole: true, SingleReorders: true, CountsDeliveries: true,
 		DeliveryLimit: 21, HoldTime: 30 * time.Minute,
 	})
 	s := q.source(keyed + "&prefetch=2000")
