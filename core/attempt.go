@@ -8,15 +8,14 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/bezoar-go/bezoar/failure"
 	"github.com/bezoar-go/bezoar/quarantine"
 )
 
-// run is one attempt. It is also the handler's context and holds the handler's
-// copy of the message, so that an attempt allocates once for all three.
+// run is the attempt that a worker is making.
 type run struct {
 	// These belong to the scheduler.
 	lane        *lane
@@ -25,63 +24,73 @@ type run struct {
 	probe, solo bool
 	hung        *hung
 
+	parent  context.Context
+	attempt *Attempt
 	// outcome is nil after a success.
 	outcome *outcome
+}
 
+// call is what a handler gets, and may keep: its context and its copy of the
+// message, in one allocation.
+type call struct {
+	message  Message
 	parent   context.Context
 	values   context.Context
 	deadline time.Time
-	attempt  Attempt
-	message  Message
-
-	// The timer behind the deadline is made only if the handler asks for it.
-	mu     sync.Mutex
-	timed  context.Context
-	cancel context.CancelFunc
-	ended  bool
+	attempt  *Attempt
+	// timer is made only if the handler asks for it.
+	timer atomic.Pointer[timer]
 }
 
-func (r *run) context() context.Context {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.timed == nil {
-		if r.timed, r.cancel = context.WithDeadline(r.parent, r.deadline); r.ended {
-			r.cancel()
+type timer struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// neverTimed marks a call that has ended without a timer.
+var neverTimed = new(timer)
+
+func (c *call) timed() context.Context {
+	for {
+		old := c.timer.Load()
+		if old != nil && old != neverTimed {
+			return old.ctx
+		}
+		t := new(timer)
+		if t.ctx, t.cancel = context.WithDeadline(c.parent, c.deadline); old == neverTimed {
+			t.cancel()
+		}
+		if !c.timer.CompareAndSwap(old, t) {
+			t.cancel()
 		}
 	}
-	return r.timed
 }
 
-func (r *run) end() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ended = true; r.cancel != nil {
-		r.cancel()
+func (c *call) end() {
+	if !c.timer.CompareAndSwap(nil, neverTimed) {
+		c.timer.Load().cancel()
 	}
 }
 
-func (r *run) Deadline() (time.Time, bool) { return r.deadline, true }
-func (r *run) Done() <-chan struct{}       { return r.context().Done() }
-func (r *run) Err() error                  { return r.context().Err() }
+func (c *call) Deadline() (time.Time, bool) { return c.deadline, true }
+func (c *call) Done() <-chan struct{}       { return c.timed().Done() }
+func (c *call) Err() error                  { return c.timed().Err() }
 
-func (r *run) Value(key any) any {
+func (c *call) Value(key any) any {
 	if key == (attemptKey{}) {
-		return r.attempt
+		return *c.attempt
 	}
-	if r.values != nil {
+	if c.values != nil {
 		// WithoutCancel keeps the context package from taking the source's
 		// cancellation for ours.
-		if v := context.WithoutCancel(r.values).Value(key); v != nil {
+		if v := context.WithoutCancel(c.values).Value(key); v != nil {
 			return v
 		}
 	}
-	r.mu.Lock()
-	ctx := r.timed
-	r.mu.Unlock()
-	if ctx == nil {
-		ctx = r.parent
+	if t := c.timer.Load(); t != nil && t != neverTimed {
+		return t.ctx.Value(key)
 	}
-	return ctx.Value(key)
+	return c.parent.Value(key)
 }
 
 // panicked is a panic, or a call of runtime.Goexit, in the user's code.

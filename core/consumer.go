@@ -74,6 +74,8 @@ func New(cfg Config, handle Handler) (*Consumer, error) {
 		byKey: map[string]*lane{}, partitions: map[*transport.Partition]*partition{},
 		replays: replays{lines: map[string]*lane{}, paces: map[float64]*pace{}},
 	}
+	c.s.reuser, _ = cfg.Source.(transport.Reuser)
+	c.s.firstAttempt = &Attempt{Consumer: cfg.Name, Number: 1}
 	return c, nil
 }
 

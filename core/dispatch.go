@@ -71,16 +71,18 @@ func (s *scheduler) mayRun(l *lane, now time.Time) bool {
 func (s *scheduler) start(l *lane, r *run, now time.Time) {
 	it := l.head
 	l.state, l.run = running, r
-	r.lane, r.item, r.started = l, it, now
+	r.lane, r.item, r.started, r.outcome = l, it, now, nil
 	r.probe, r.solo = s.solo && s.breaker.open(), s.solo
-	r.deadline, r.attempt = now.Add(s.cfg.Timeout), Attempt{Consumer: s.cfg.Name, Number: 1}
+	if r.attempt = s.firstAttempt; it.story != nil || l.lease != nil {
+		r.attempt = new(*s.firstAttempt)
+	}
 	if it.story != nil {
 		r.attempt.Number += it.story.Attempts
 	}
 	if l.lease != nil {
 		r.parent, r.attempt.RecordID = l.lease.ctx, park.RecordID(l.lease.line, it.e.Seq)
 	} else {
-		r.parent, r.values = it.part.ctx, it.d.Values
+		r.parent = it.part.ctx
 		s.started = max(s.started, it.order)
 	}
 }

@@ -63,10 +63,11 @@ func (c *Consumer) awaitRoom(ctx context.Context) int {
 	return 0
 }
 
-func (c *Consumer) items(ds []*transport.Delivery, made *uint64) []item {
-	items, now := make([]item, len(ds)), time.Now()
+func (c *Consumer) items(ds []*transport.Delivery, made *uint64) []*item {
+	items, now := make([]*item, len(ds)), time.Now()
 	for i, d := range ds {
-		it := &items[i]
+		it := spareItems.Get().(*item)
+		items[i] = it
 		it.d, it.m, it.id, it.size, it.arrived = d, &d.Message, d.ID, int64(d.Size()), now
 		if it.id == "" || !c.s.info.StableIDs && !d.Positioned {
 			*made++
@@ -94,7 +95,7 @@ func (it *item) setKey(key []byte, order Order) {
 }
 
 // take admits a batch, or releases it if ctx ends first.
-func (c *Consumer) take(ctx context.Context, items []item) {
+func (c *Consumer) take(ctx context.Context, items []*item) {
 	q := &lookup{items: items}
 	var claims []job
 	admitted := false
@@ -117,8 +118,8 @@ func (c *Consumer) take(ctx context.Context, items []item) {
 		c.do(func(s *scheduler, _ time.Time) {
 			if q.admitted == nil || c.lookup == q {
 				c.lookup = nil
-				for i := range items {
-					s.release(&items[i])
+				for _, it := range items {
+					s.release(it)
 				}
 			}
 		})
@@ -126,7 +127,7 @@ func (c *Consumer) take(ctx context.Context, items []item) {
 }
 
 // prepare claims a batch's new partitions, and computes its keys.
-func (c *Consumer) prepare(ctx context.Context, items []item, claims []job) bool {
+func (c *Consumer) prepare(ctx context.Context, items []*item, claims []job) bool {
 	if len(claims) > 0 && !c.perform(ctx, claims...) {
 		return false
 	}
@@ -136,14 +137,12 @@ func (c *Consumer) prepare(ctx context.Context, items []item, claims []job) bool
 
 // enter counts a batch into the window, and returns the claims that its new
 // partitions need. It is called with c.mu held.
-func (c *Consumer) enter(items []item) (claims []job) {
+func (c *Consumer) enter(items []*item) (claims []job) {
 	s := &c.s
 	s.counts.Fetched += int64(len(items))
 	s.trouble.source = nil
 	var p *partition
-	b := &batch{unsettled: len(items)}
-	for i := range items {
-		it := &items[i]
+	for _, it := range items {
 		if p == nil || p.Partition != it.d.From {
 			if p = s.partitions[it.d.From]; p == nil {
 				if p = c.watchPartition(it.d.From); s.owned(p) {
@@ -154,9 +153,7 @@ func (c *Consumer) enter(items []item) (claims []job) {
 		it.part = p
 		p.load.add(1, it.size)
 		s.window.add(1, it.size)
-		it.batch, b.bytes = b, b.bytes+it.size+itemBytes
 	}
-	s.keptAlive += b.bytes
 	return claims
 }
 
@@ -176,9 +173,8 @@ func (c *Consumer) watchPartition(from *transport.Partition) *partition {
 	return p
 }
 
-func (s *scheduler) suspect(items []item) {
-	for i := range items {
-		it := &items[i]
+func (s *scheduler) suspect(items []*item) {
+	for _, it := range items {
 		it.suspect = s.book != nil && attempts.Suspect(it.d, it.part.suspectTo)
 	}
 }
@@ -187,8 +183,17 @@ func (s *scheduler) suspect(items []item) {
 // to the ledger. It is called with c.mu held.
 func (c *Consumer) submit(q *lookup, now time.Time) (admitted bool) {
 	s := &c.s
-	if s.book == nil || s.info.Sole && s.watch.Recall(now, len(q.items), q.key, q.maybe) {
+	if s.book == nil {
 		s.admit(q.items, now)
+		return true
+	}
+	if s.recalled = s.info.Sole && s.watch.Recall(now, len(q.items), q.key, q.maybe); s.recalled {
+		s.admit(q.items, now)
+		if c.lookup == nil && s.watch.Fading(now) {
+			// An empty lookup renews the memory before a batch has to wait for that.
+			c.lookup = &lookup{admitted: make(chan struct{})}
+			c.ledgerBell.Ring()
+		}
 		return true
 	}
 	q.admitted, c.lookup = make(chan struct{}), q

@@ -70,14 +70,6 @@ func TestAFailedReadAfterALostReplyFreesNoKey(t *testing.T) {
 	})
 }
 
-type soleSource struct{ transport.Source }
-
-func (s soleSource) Info() transport.Info {
-	info := s.Source.Info()
-	info.Sole = true
-	return info
-}
-
 func TestASoleOwnerRemembersALineWhoseReplyWasLost(t *testing.T) {
 	test(t, memory.Config{Family: memory.Queue}, func(r *rig) {
 		cfg := r.cfg

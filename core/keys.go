@@ -17,7 +17,7 @@ var errKeyHung = errors.New("the key function did not return")
 // computeKeys runs Config.Key on a batch. It is the user's code, so it gets the
 // handler's precautions: a suspect's call is recorded first, and one that was
 // recorded by a process that died is recorded by itself.
-func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
+func (c *Consumer) computeKeys(ctx context.Context, items []*item) bool {
 	record := func(it *item, alone bool) recordJob {
 		return recordJob{item: it, stage: "key:", attempt: attempts.Attempt{Process: c.s.process, Alone: alone}}
 	}
@@ -29,8 +29,8 @@ func (c *Consumer) computeKeys(ctx context.Context, items []item) bool {
 			s.jobs = append(s.jobs, keysDone{})
 		}
 	})
-	for i := range items {
-		switch it := &items[i]; {
+	for _, it := range items {
+		switch {
 		case it.fault != nil:
 			it.unkeyed = true
 		case it.suspect:

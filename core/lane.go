@@ -2,6 +2,7 @@ package core
 
 import (
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/bezoar-go/bezoar/park"
@@ -20,7 +21,6 @@ type item struct {
 
 	d       *transport.Delivery
 	part    *partition
-	batch   *batch
 	arrived time.Time
 	e       *park.Entry
 
@@ -37,19 +37,8 @@ type item struct {
 	paced     bool // it has waited for the replay's rate
 }
 
-// batch is the deliveries of one fetch. They share their memory, so all of it
-// stays alive until the last is settled.
-type batch struct {
-	unsettled int
-	bytes     int64
-}
-
-const (
-	// itemBytes is about what a delivery takes beside its message's bytes.
-	itemBytes = 512
-	// keptWindows bounds what batches keep alive, in windows.
-	keptWindows = 8
-)
+// spareItems keeps a healthy stream from feeding the garbage collector.
+var spareItems = sync.Pool{New: func() any { return new(item) }}
 
 // position says where the message is, without quoting it.
 func (it *item) position() string {
@@ -138,7 +127,10 @@ func (l *lane) pop() *item {
 }
 
 // laneList is a queue of lanes that can also lose one from the middle.
-type laneList struct{ front, back *lane }
+type laneList struct {
+	front, back *lane
+	len         int
+}
 
 func (q *laneList) pushBack(l *lane) {
 	if l.prev = q.back; q.back == nil {
@@ -147,6 +139,7 @@ func (q *laneList) pushBack(l *lane) {
 		q.back.next = l
 	}
 	q.back = l
+	q.len++
 }
 
 func (q *laneList) pushFront(l *lane) {
@@ -156,6 +149,7 @@ func (q *laneList) pushFront(l *lane) {
 		q.front.prev = l
 	}
 	q.front = l
+	q.len++
 }
 
 func (q *laneList) remove(l *lane) {
@@ -170,6 +164,7 @@ func (q *laneList) remove(l *lane) {
 		l.next.prev = l.prev
 	}
 	l.prev, l.next = nil, nil
+	q.len--
 }
 
 // sleepers is a heap of lanes by wake time.

@@ -67,8 +67,9 @@ func (c *Consumer) perform(ctx context.Context, jobs ...job) bool {
 
 // lookup is a fetched batch that waits to learn which of its keys have lines.
 type lookup struct {
-	items    []item
+	items    []*item
 	admitted chan struct{}
+	begun    bool // the ledger has it, and gives up only if the consumer stops
 }
 
 func (q *lookup) key(i int) park.Key { return q.items[i].key }
@@ -87,7 +88,10 @@ func (c *Consumer) ledger(ctx context.Context) {
 			var count bool
 			c.do(func(s *scheduler, _ time.Time) {
 				batch, spent, e.successes = s.takeJobs(), s.allowance.take(), s.counts.Succeeded
-				q, count, c.countWanted = c.lookup, c.countWanted, false
+				if c.lookup != nil && !c.lookup.begun {
+					q, c.lookup.begun = c.lookup, true
+				}
+				count, c.countWanted = c.countWanted, false
 				busy = len(batch) > 0 || spent != nil || q != nil || count
 				c.ledgerBusy = busy
 			})

@@ -99,6 +99,7 @@ func (s *scheduler) succeeded(r *run, now time.Time) {
 		return
 	}
 	s.ack(l.pop())
+	s.reuse(it)
 	s.advance(l, now)
 }
 

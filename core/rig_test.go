@@ -18,6 +18,7 @@ import (
 	"github.com/bezoar-go/bezoar/quarantine"
 	"github.com/bezoar-go/bezoar/store"
 	"github.com/bezoar-go/bezoar/store/memstore"
+	"github.com/bezoar-go/bezoar/transport"
 	"github.com/bezoar-go/bezoar/transport/memory"
 )
 
@@ -36,6 +37,8 @@ type rig struct {
 	dlq    *memory.Topic
 	store  *faultyStore
 	cfg    core.Config
+	// sole makes the sources of a log declare Info.Sole, as Kafka's do.
+	sole bool
 
 	mu      sync.Mutex
 	calls   map[string]int
@@ -165,7 +168,9 @@ func (r *rig) startHandler(handle core.Handler) *process {
 	r.Helper()
 	p := &process{source: r.topic.Source("group"), done: make(chan struct{})}
 	cfg := r.cfg
-	cfg.Source = p.source.Transport()
+	if cfg.Source = p.source.Transport(); r.sole {
+		cfg.Source = soleLog{soleSource{p.source}, cfg.Source.(transport.Log)}
+	}
 	var err error
 	if p.Consumer, err = core.New(cfg, handle); err != nil {
 		r.Fatal(err)
@@ -182,6 +187,19 @@ func (r *rig) startHandler(handle core.Handler) *process {
 	}
 	r.Cleanup(func() { _ = p.stop() })
 	return p
+}
+
+type soleSource struct{ *memory.Source }
+
+type soleLog struct {
+	soleSource
+	transport.Log
+}
+
+func (s soleSource) Info() transport.Info {
+	info := s.Source.Info()
+	info.Sole = true
+	return info
 }
 
 func (r *rig) pass(d time.Duration) {

@@ -4,7 +4,6 @@ import (
 	"container/heap"
 	"context"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/bezoar-go/bezoar/control"
@@ -18,6 +17,10 @@ import (
 type scheduler struct {
 	cfg  *Config
 	info transport.Info
+	// reuser is the source, if it can use a delivery again.
+	reuser transport.Reuser
+	// firstAttempt is shared by the contexts of all first attempts.
+	firstAttempt *Attempt
 	// base is the parent of every handler's context.
 	base context.Context
 	// book is nil without a store. Only its pure methods are called here.
@@ -35,9 +38,11 @@ type scheduler struct {
 	sleepers sleepers
 	// window counts deliveries, and leased the entries of leased lines.
 	window, leased load
-	keptAlive      int64 // the bytes of the batches that have a delivery in the window
 	admitted       uint64
 	started        uint64 // the highest item.order that has run
+
+	// recalled: the last batch was admitted without a read of the store.
+	recalled bool
 
 	busy int  // slots taken
 	solo bool // the only one is taken by a message that runs alone
@@ -104,9 +109,8 @@ func (s *scheduler) free(l *lane) {
 }
 
 // admit puts fetched deliveries into their lanes.
-func (s *scheduler) admit(items []item, now time.Time) {
-	for i := range items {
-		it := &items[i]
+func (s *scheduler) admit(items []*item, now time.Time) {
+	for _, it := range items {
 		s.admitted++
 		it.order = s.admitted
 		var l *lane
@@ -236,62 +240,10 @@ func (s *scheduler) release(it *item) {
 func (s *scheduler) settled(it *item) {
 	s.window.add(-1, -it.size)
 	it.part.load.add(-1, -it.size)
-	if it.batch.unsettled--; it.batch.unsettled == 0 {
-		s.keptAlive -= it.batch.bytes
-	}
 	s.minimal.tried(it)
 	if it.part.load.items == 0 {
 		s.letGo(it.part)
 	}
-}
-
-// room is how many deliveries to fetch now; zero to wait.
-func (s *scheduler) room(now time.Time) int {
-	used := s.window
-	if len(s.halted) > 0 {
-		// What waits behind a halt must not starve the other partitions.
-		for _, p := range s.partitions {
-			if s.isHalted(p) {
-				used.add(-p.load.items, -p.load.bytes)
-			}
-		}
-	}
-	// One unsettled message keeps its whole batch alive, so batches stay modest.
-	const largestFetch = 1024
-	limits := &s.cfg.Limits
-	free, size := limits.Window-used.items, 1+used.bytes/int64(max(1, used.items))
-	window := min(limits.WindowBytes, int64(limits.Window)*size) + int64(limits.Window)*itemBytes
-	switch {
-	case used.bytes >= limits.WindowBytes, free < min(limits.Window/8+1, largestFetch/2):
-		// Small fetches would each pay for a read of the store.
-		return 0
-	case len(s.halted) == 0 && s.keptAlive/keptWindows >= window:
-		// A slow key can keep one message of every batch.
-		return 0
-	case s.minimal.untried != nil:
-		return 0
-	case s.cfg.Store == nil && s.minimal.single(now):
-		return 1
-	case used.items > 0 && used.bytes > 0:
-		free = int(min(int64(free), 1+(limits.WindowBytes-used.bytes)/size))
-	}
-	return min(free, largestFetch)
-}
-
-// intake is how the source may take messages now.
-func (s *scheduler) intake(now time.Time) transport.Intake {
-	// An open breaker lets the window fill, because a newer message may be the
-	// good one, but it does not let the backlog leak through it into the store.
-	in := transport.Intake{
-		Paused: s.drain.begun || s.orders.Paused || s.trouble.storeDown() || s.capped() || s.breaker.evacuated,
-		Single: s.cfg.Store == nil && s.minimal.single(now),
-	}
-	for _, p := range s.halted {
-		if !slices.Contains(in.Halted, p.ID) {
-			in.Halted = append(in.Halted, p.ID)
-		}
-	}
-	return in
 }
 
 // wakeAt is the next time at which a sleeper or a probe is due, or zero.

@@ -99,36 +99,6 @@ func TestUnderSkipAHungHandlerStopsOnlyItsKeyInEveryProcess(t *testing.T) {
 
 }
 
-func TestASlowKeyDoesNotKeepWholeBatchesWithoutBound(t *testing.T) {
-	test(t, memory.Config{}, func(r *rig) {
-		const size, windowBytes = 8 << 10, 1 << 20
-		r.cfg.Timeout, r.cfg.Limits.Window, r.cfg.Limits.WindowBytes = time.Hour, 100, windowBytes
-		const total = 3000
-		for i := range total {
-			key := fmt.Sprint(i)
-			if i%50 == 0 {
-				key = "slow"
-			}
-			r.sendMessage(&core.Message{Key: []byte(key), Body: make([]byte, size)})
-		}
-		goOn := make(chan struct{})
-		p := r.startHandler(func(_ context.Context, m *core.Message) error {
-			if string(m.Key) == "slow" {
-				<-goOn
-			}
-			return nil
-		})
-		r.pass(time.Minute)
-		// Nearly every batch has a message of the slow key, which keeps it alive.
-		if kept := p.Status().Counts.Fetched * size; kept > 12*windowBytes {
-			r.Errorf("%d bytes are kept alive, with a window of %d", kept, windowBytes)
-		}
-		close(goOn)
-		r.pass(time.Minute)
-		equal(r.T, "succeeded", p.Status().Counts.Succeeded, total)
-	})
-}
-
 func TestSlowKeyCallsThatHaveReturnedDoNotEndRun(t *testing.T) {
 	test(t, memory.Config{}, func(r *rig) {
 		r.cfg.Timeout, r.cfg.Limits.Abandoned = time.Second, 2

@@ -56,13 +56,11 @@ func (c *Consumer) worker() {
 		attempting = true
 		c.attempt(r)
 		attempting = false
-		next := new(run)
 		now = time.Now()
 		c.mu.Lock()
 		if !c.finish(r, now) {
 			break
 		}
-		r = next
 	}
 	c.pool.workers--
 	c.flush(time.Now())
@@ -82,8 +80,7 @@ func (c *Consumer) finish(r *run, now time.Time) bool {
 	if c.s.finish(r, r.outcome, now); r.outcome != nil {
 		c.flush(now)
 	}
-	// A handler that keeps its context or message must not keep the batch alive.
-	r.lane, r.item = nil, nil
+	r.lane, r.item = nil, nil // an idle worker keeps no message alive
 	return true
 }
 
@@ -95,19 +92,21 @@ func (c *Consumer) attempt(r *run) {
 		r.outcome = new(c.cfg.describe(it.fault, it.m, false))
 		return
 	}
+	h := &call{message: it.m.Clone(), parent: r.parent, deadline: r.started.Add(c.cfg.Timeout), attempt: r.attempt}
+	if h.message.ID = it.id; it.d != nil {
+		h.values = it.d.Values
+	}
 	var err error
 	returned := false
 	defer func() {
 		if v := recover(); !returned {
 			err = recovered(v)
 		}
-		if r.end(); err != nil {
-			r.outcome = new(c.cfg.describe(err, it.m, !time.Now().Before(r.deadline)))
+		if h.end(); err != nil {
+			r.outcome = new(c.cfg.describe(err, it.m, !time.Now().Before(h.deadline)))
 			r.outcome.cancelled = r.parent.Err() != nil
 		}
 	}()
-	r.message = it.m.Clone()
-	r.message.ID = it.id
-	err = c.handle(r, &r.message)
+	err = c.handle(h, &h.message)
 	returned = true
 }

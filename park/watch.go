@@ -24,7 +24,8 @@ const (
 // It remembers the keys that have one, and the store's count of lines ever
 // begun. While that count has risen only by this process's own writes, the
 // memory is complete and the count is all that it reads. Lookups and holds must
-// happen in one order, so only Recall may be called from another goroutine.
+// happen in one order, so only Recall and Fading may be called from another
+// goroutine.
 type Watch struct {
 	book   *Book
 	seed   maphash.Seed
@@ -77,6 +78,13 @@ func (w *Watch) Recall(now time.Time, n int, key func(int) Key, maybe func(int))
 	}
 	w.match(n, key, maybe)
 	return true
+}
+
+// Fading reports whether Recall will soon need a Lookup.
+func (w *Watch) Fading(now time.Time) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return now.Sub(w.checked) > recallFor/2
 }
 
 func (w *Watch) match(n int, key func(int) Key, maybe func(int)) {

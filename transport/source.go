@@ -31,7 +31,8 @@ type Source interface {
 	// consumer can report it; the consumer backs off and calls again, unless the
 	// error wraps ErrFatal. Errors never quote a message or a secret.
 	//
-	// Nobody changes a delivery after Fetch has returned it.
+	// Nobody changes a delivery after Fetch has returned it. One may stay in
+	// memory long after the rest, so it must keep no large shared buffer alive.
 	Fetch(ctx context.Context, limit int) ([]*Delivery, error)
 
 	// Ack says that the message needs no further delivery. It must not block:
@@ -129,6 +130,13 @@ type Delivery struct {
 	Values context.Context
 	// Receipt is the driver's own.
 	Receipt any
+}
+
+// Reuser is implemented by a Source that can use a delivery's memory again.
+type Reuser interface {
+	// Reuse may follow the Ack of d, and says that nobody refers to d or its
+	// slices any more. It must not block.
+	Reuse(d *Delivery)
 }
 
 // Log is implemented by a Source over partitioned logs.

@@ -79,6 +79,15 @@ func (s faultySource) Ack(d *transport.Delivery) { s.settle(d, "ack", s.Source.A
 
 func (s faultySource) Release(d *transport.Delivery) { s.settle(d, "release", s.Source.Release) }
 
+// Reuse spares a dead process's deliveries, which settle leaves on its list.
+func (s faultySource) Reuse(d *transport.Delivery) {
+	s.p.locked(func() {
+		if s.p.life.Err() == nil {
+			s.p.source.Reuse(d)
+		}
+	})
+}
+
 func (s faultySource) settle(d *transport.Delivery, how string, do func(*transport.Delivery)) {
 	p := s.p
 	luck := p.dice(p.id, how+string(d.Body))

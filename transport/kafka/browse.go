@@ -102,16 +102,17 @@ func (b browser) read(ctx context.Context, c *cursor, log *rawLog, end int64) er
 		if stalled != nil {
 			return fmt.Errorf("kafka: read %v at offset %d: %s", c.topicPartition, c.next, stalled.reason)
 		}
-		for records := decoded.records; len(records) > 0; {
-			deliveries := slab(records, c.topicPartition, prefix)
-			records = records[len(deliveries):]
-			for i := 0; i < len(deliveries) && deliveries[i].Offset < end; i++ {
-				if err := ctx.Err(); err != nil {
-					return err
-				}
-				if err := b.visit(&deliveries[i].Message); err != nil {
-					return err
-				}
+		for _, r := range decoded.records {
+			if r.Offset >= end {
+				break
+			}
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			m := new(transport.Message)
+			new(storage).fill(m, r, c.topicPartition, prefix)
+			if err := b.visit(m); err != nil {
+				return err
 			}
 		}
 		c.next = decoded.end

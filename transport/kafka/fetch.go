@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/bezoar-go/bezoar/internal/wait"
@@ -20,6 +21,8 @@ const (
 	// larger batch still arrives, once its partition is first in a request.
 	fetchBytes     = 6 << 20
 	partitionBytes = 1 << 20
+	// parcelBytes is where one Fetch stops.
+	parcelBytes = 1 << 20
 
 	// A request returns as soon as there is data. These only bound how long a
 	// partition that was left out of it waits for the next.
@@ -177,22 +180,36 @@ func (s *Source) take(limit int) ([]*transport.Delivery, error) {
 		s.failures = s.failures[1:]
 		return nil, err
 	}
-	var out []*transport.Delivery
-	// Size is bounded as well as number: the caller counts only messages.
-	for size := 0; len(out) < limit && size < fetchBytes && !s.paused; {
-		if s.current == nil && !s.decodeNext() {
-			break
-		}
-		deliveries := s.deliver(limit - len(out))
-		if out == nil && len(deliveries) > 0 {
-			out = make([]*transport.Delivery, 0, min(limit, len(deliveries)+len(s.batch.records)))
-		}
-		for i := range deliveries {
-			out = append(out, &deliveries[i])
-			size += deliveries[i].Size()
-		}
+	out := parcel{limit: limit}
+	for !out.full() && !s.paused && (s.current != nil || s.decodeNext()) {
+		s.deliver(&out)
 	}
-	return out, nil
+	return out.deliveries, nil
+}
+
+// parcel is what one Fetch returns.
+type parcel struct {
+	deliveries   []*transport.Delivery
+	limit, bytes int
+}
+
+// full bounds size as well as number: the caller counts only messages.
+func (p *parcel) full() bool { return len(p.deliveries) >= p.limit || p.bytes >= parcelBytes }
+
+// add delivers as many leading records as fit and are below the ceiling, and
+// returns how many.
+func (p *parcel) add(c *claim, records []*kgo.Record, ceiling int64) (n int) {
+	p.deliveries = slices.Grow(p.deliveries, min(p.limit-len(p.deliveries), len(records)))
+	for ; n < len(records) && records[n].Offset < ceiling && !p.full(); n++ {
+		r := spareReceipts.Get().(*receipt)
+		r.fill(&r.Message, records[n], c.topicPartition, c.prefix)
+		r.From, r.Receipt = c.owner, r
+		p.deliveries, p.bytes = append(p.deliveries, &r.Delivery), p.bytes+len(r.data)
+	}
+	if n > 0 {
+		c.ledger.add(p.deliveries[len(p.deliveries)-n:])
+	}
+	return n
 }
 
 func (s *Source) usable(k *chunk) bool { return s.flowing(k.claim) && k.next == k.claim.next }
@@ -221,28 +238,18 @@ func (s *Source) decodeNext() bool {
 	return false
 }
 
-// deliver takes up to one slab of deliveries from the current batch.
-func (s *Source) deliver(limit int) (deliveries []transport.Delivery) {
+// deliver adds deliveries from the current batch to out, which is not full.
+func (s *Source) deliver(out *parcel) {
 	k, c, b := s.current, s.current.claim, &s.batch
 	keep := s.usable(k)
 	if keep && len(b.records) > 0 {
-		n, ceiling := min(limit, len(b.records), slabMessages), c.ceiling(s.span)
-		for n > 0 && b.records[n-1].Offset >= ceiling {
-			n--
-		}
-		if keep = n > 0; keep {
-			deliveries = slab(b.records[:n], c.topicPartition, c.prefix)
-			for i := range deliveries {
-				deliveries[i].From = c.owner
-			}
-			c.ledger.add(deliveries)
-			b.records = b.records[len(deliveries):]
-		}
+		n := out.add(c, b.records, c.ceiling(s.span))
+		keep, b.records = n > 0, b.records[n:]
 		// Moving up to the next record lets a commit cross a gap wider than the span.
 		if len(b.records) > 0 {
 			c.advance(b.records[0].Offset, b.epoch)
 			if k.next = c.next; keep {
-				return deliveries
+				return
 			}
 			s.commitSoon.Ring()
 		}
@@ -257,7 +264,6 @@ func (s *Source) deliver(limit int) (deliveries []transport.Delivery) {
 	} else {
 		s.drop(k)
 	}
-	return deliveries
 }
 
 // drop frees a chunk. Whatever is unread in it is fetched again.

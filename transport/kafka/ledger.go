@@ -21,25 +21,30 @@ type ledger struct {
 	lastTime   time.Time
 }
 
-// receipt is a delivery's place in its ledger.
+// receipt is a delivery and its place in its ledger.
 type receipt struct {
+	transport.Delivery
+	storage
 	ledger     *ledger
 	prev, next *receipt
-	delivery   *transport.Delivery // nil once acked
+	acked      bool
 }
 
+// spareReceipts holds those that a consumer has given back with Source.Reuse.
+var spareReceipts = sync.Pool{New: func() any { return new(receipt) }}
+
 // add records deliveries, which follow all earlier ones.
-func (l *ledger) add(deliveries []transport.Delivery) {
-	receipts := make([]receipt, len(deliveries))
-	for i := range receipts {
-		r := &receipts[i]
-		r.ledger, r.delivery = l, &deliveries[i]
-		r.delivery.Receipt = r
-		if i > 0 {
-			r.prev, receipts[i-1].next = &receipts[i-1], r
+func (l *ledger) add(deliveries []*transport.Delivery) {
+	var first, last *receipt
+	for _, d := range deliveries {
+		r := d.Receipt.(*receipt)
+		if r.ledger, r.prev, r.acked = l, last, false; last == nil {
+			first = r
+		} else {
+			last.next = r
 		}
+		last = r
 	}
-	first, last := &receipts[0], &receipts[len(receipts)-1]
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.tail == nil {
@@ -47,14 +52,14 @@ func (l *ledger) add(deliveries []transport.Delivery) {
 	} else {
 		l.tail.next, first.prev = first, l.tail
 	}
-	l.tail, l.read, l.lastTime = last, last.delivery.Offset+1, last.delivery.Timestamp
+	l.tail, l.read, l.lastTime = last, last.Offset+1, last.Timestamp
 }
 
 // ack settles r and returns how many settled offsets await a commit.
 func (l *ledger) ack(r *receipt) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if r.delivery == nil {
+	if r.acked {
 		return 0
 	}
 	if r.prev == nil {
@@ -67,13 +72,13 @@ func (l *ledger) ack(r *receipt) int64 {
 	} else {
 		r.next.prev = r.prev
 	}
-	r.prev, r.next, r.delivery = nil, nil, nil
+	r.prev, r.next, r.acked = nil, nil, true
 	return l.settled() - l.committed
 }
 
 func (l *ledger) settled() int64 {
 	if l.head != nil {
-		return l.head.delivery.Offset
+		return l.head.Offset
 	}
 	return l.read
 }
@@ -97,7 +102,7 @@ func (l *ledger) state() (settled int64, oldest time.Time, committed int64) {
 	defer l.mu.Unlock()
 	oldest = l.lastTime
 	if l.head != nil {
-		oldest = l.head.delivery.Timestamp
+		oldest = l.head.Timestamp
 	}
 	return l.settled(), oldest, l.committed
 }

@@ -6,18 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/bezoar-go/bezoar/transport"
-)
-
-// Deliveries are allocated in slabs. One message that is kept keeps its whole
-// slab alive, so slabs are small, and hold copies rather than the response.
-const (
-	slabMessages = 64
-	slabBytes    = 32 << 10
 )
 
 // topicID tells a topic from an earlier one of the same name. It is zero
@@ -39,50 +32,48 @@ func idPrefix(tp topicPartition, id topicID) string {
 	return fmt.Sprintf("%s.%s-%d-", tp.topic, id.short(), tp.partition)
 }
 
-// slab copies as many leading records as fit one slab, and at least one.
-func slab(records []*kgo.Record, tp topicPartition, prefix string) []transport.Delivery {
-	var n, size, headerCount int
-	for n < min(len(records), slabMessages) && size < slabBytes {
-		r := records[n]
-		size += len(r.Key) + len(r.Value)
-		for _, h := range r.Headers {
-			size += len(h.Value)
-		}
-		headerCount += len(r.Headers)
-		n++
-	}
-	data := make([]byte, 0, size)
-	keep := func(b []byte) []byte {
-		if b == nil {
-			return nil
-		}
-		data = append(data, b...)
-		return slices.Clip(data[len(data)-len(b):])
-	}
-	var digits [20]byte
-	var ids strings.Builder
-	ids.Grow(n * (len(prefix) + len(strconv.AppendInt(digits[:0], records[n-1].Offset, 10))))
-	headers := make([]transport.Header, 0, headerCount)
+// storage is the memory behind one message. A message holds copies, since one
+// that is kept would otherwise keep a whole response alive.
+type storage struct {
+	data    []byte
+	headers []transport.Header
+}
 
-	deliveries := make([]transport.Delivery, n)
-	for i, r := range records[:n] {
-		m := &deliveries[i].Message
-		start := ids.Len()
-		ids.WriteString(prefix)
-		ids.Write(strconv.AppendInt(digits[:0], r.Offset, 10))
-		m.ID, m.Topic = ids.String()[start:], tp.topic
-		m.Partition, m.Offset, m.Positioned = tp.partition, r.Offset, true
-		m.Key, m.Body = keep(r.Key), keep(r.Value)
-		// Kafka writes -1 for a record without a time.
-		if r.Timestamp.Unix() >= 0 {
-			m.Timestamp = r.Timestamp
-		}
-		if len(r.Headers) > 0 {
-			for _, h := range r.Headers {
-				headers = append(headers, transport.Header{Key: h.Key, Value: keep(h.Value)})
-			}
-			m.Headers = slices.Clip(headers[len(headers)-len(r.Headers):])
-		}
+// fill makes m a copy of r, over whatever the storage held.
+func (s *storage) fill(m *transport.Message, r *kgo.Record, tp topicPartition, prefix string) {
+	size := len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += len(h.Value)
 	}
-	return deliveries
+	s.data, s.headers = fitted(s.data, size), fitted(s.headers, len(r.Headers))
+	var id [128]byte
+	m.ID, m.Topic = string(strconv.AppendInt(append(id[:0], prefix...), r.Offset, 10)), tp.topic
+	m.Partition, m.Offset, m.Positioned = tp.partition, r.Offset, true
+	m.Key, m.Body, m.Headers, m.Timestamp = s.keep(r.Key), s.keep(r.Value), nil, time.Time{}
+	// Kafka writes -1 for a record without a time.
+	if r.Timestamp.Unix() >= 0 {
+		m.Timestamp = r.Timestamp
+	}
+	for _, h := range r.Headers {
+		s.headers = append(s.headers, transport.Header{Key: h.Key, Value: s.keep(h.Value)})
+		m.Headers = slices.Clip(s.headers)
+	}
+}
+
+func (s *storage) keep(b []byte) []byte {
+	if b == nil {
+		return nil
+	}
+	s.data = append(s.data, b...)
+	return slices.Clip(s.data[len(s.data)-len(b):])
+}
+
+// fitted returns an empty slice, never nil, with room for n. It is old unless
+// that is so much larger that the window's count of bytes would be untrue.
+func fitted[T any](old []T, n int) []T {
+	if old == nil || cap(old) < n || cap(old) > n+n/2+16 {
+		return slices.Grow([]T{}, n)
+	}
+	clear(old[min(n, len(old)):])
+	return old[:0]
 }

@@ -113,6 +113,7 @@ type Source struct {
 var (
 	_ transport.Source = (*Source)(nil)
 	_ transport.Log    = (*Source)(nil)
+	_ transport.Reuser = (*Source)(nil)
 )
 
 // NewSource connects and checks that the topics exist. It joins the group at
@@ -180,6 +181,13 @@ func (s *Source) Info() transport.Info { return s.info }
 func (s *Source) Ack(d *transport.Delivery) {
 	if r, ok := d.Receipt.(*receipt); ok && r.ledger.ack(r) >= s.span/8 {
 		s.commitSoon.Ring()
+	}
+}
+
+// Reuse implements [transport.Reuser].
+func (*Source) Reuse(d *transport.Delivery) {
+	if r, ok := d.Receipt.(*receipt); ok {
+		spareReceipts.Put(r)
 	}
 }
 

@@ -39,6 +39,44 @@ func TestRoundTrip(t *testing.T) {
 	})
 }
 
+func TestReusedMemoryKeepsNothingOfTheLastMessage(t *testing.T) {
+	r := onFake(t)
+	r.create(1)
+	shapes := []transport.Message{
+		{Key: []byte("key"), Body: []byte("body"), Headers: []transport.Header{{Key: "a", Value: []byte("1")}, {Key: "b"}}},
+		{},
+		{Key: []byte{}, Body: []byte{}, Headers: []transport.Header{{Key: "c", Value: []byte{}}}},
+		{Body: bytes.Repeat([]byte("x"), 300)},
+		{Key: []byte("k")},
+	}
+	const n = 200
+	var sent []*transport.Message
+	for i := range n {
+		sent = append(sent, &shapes[i%len(shapes)])
+	}
+	r.ok(r.sink().Send(r.Context(), sent...))
+	s := r.source("")
+	kept := s.next(1)[0]
+	seen := map[*transport.Delivery]bool{}
+	same := func(d *transport.Delivery) bool {
+		m := sent[d.Offset]
+		return reflect.DeepEqual([]any{d.Key, d.Body, d.Headers}, []any{m.Key, m.Body, m.Headers})
+	}
+	for range n - 1 {
+		d := s.next(1)[0]
+		if seen[d] = true; !same(d) {
+			r.Fatalf("message %d changed", d.Offset)
+		}
+		s.Ack(d)
+		s.Reuse(d)
+	}
+	equal(r, "some memory was reused", len(seen) < n-1, true)
+	equal(r, "the unsettled message is whole", kept.Offset == 0 && same(kept), true)
+	s.Ack(kept)
+	r.ok(s.Flush(r.Context()))
+	equal(r, "committed", s.committed(kept), n)
+}
+
 func TestCommitsOnlySettledPrefix(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.create(1)

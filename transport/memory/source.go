@@ -132,6 +132,18 @@ func (s *Source) Ack(d *transport.Delivery) {
 	}
 }
 
+// Reuse implements [transport.Reuser]. It wipes the delivery, so that a test
+// fails if anybody still reads it.
+func (*Source) Reuse(d *transport.Delivery) {
+	clear(d.Key)
+	clear(d.Body)
+	for _, h := range d.Headers {
+		clear(h.Value)
+	}
+	clear(d.Headers)
+	*d = transport.Delivery{}
+}
+
 // Release implements [transport.Source]. The message comes again when its
 // partition has been handed over, or the source closed.
 func (*Source) Release(*transport.Delivery) {}
