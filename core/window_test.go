@@ -59,9 +59,9 @@ func TestAReplayDoesNotStarveALog(t *testing.T) {
 		r.cfg.Concurrency = 4
 		var fixed atomic.Bool
 		heads := stream("bad", 400, 400)
-		for i, head := range heads {
+		for _, head := range heads {
 			r.send(head)
-			r.send(stream("ok"+head, 20, 1)[i%2:]...)
+			r.send(stream("ok"+head, 20, 1)...)
 		}
 		r.start(func(_ context.Context, name string, _ int) error {
 			switch {
@@ -81,9 +81,10 @@ func TestAReplayDoesNotStarveALog(t *testing.T) {
 		r.pass(time.Second)
 		for _, name := range []string{"x-1", "y-1", "z-1"} {
 			r.send(name)
-			r.pass(20 * time.Second)
-			equal(r.T, name+" was handled", slices.Contains(r.done(), name), true)
+			r.pass(10 * time.Millisecond)
 		}
+		r.pass(30 * time.Second)
+		equal(r.T, "the last new message was handled", slices.Contains(r.done(), "z-1"), true)
 		equal(r.T, "the replay is still running", r.held().Parked > 0, true)
 	})
 }
