@@ -112,7 +112,7 @@ func scenarios() []scenario {
 			[]subject{bezoar, bare}},
 		{"rabbitmq/router", "A Watermill router with our middleware, and with the stock three. The queue has no delivery limit, unless a name says so.", "watermill",
 			newJob(onRabbit, queue*2/3, func(j *job) { j.SingleActive, j.NoDeliveryLimit = true, true }),
-			[]subject{router, router.with("delivery-limit", func(j *job) { j.NoDeliveryLimit = false; fewer(j) }), watermill}},
+			[]subject{router, router.with("delivery-limit", func(j *job) { j.NoDeliveryLimit = false }), watermill}},
 
 		{"sqs/calls", "API calls on a full standard queue. The speed is the emulator's.", "", newJob(onSQS, 1000, whole, func(j *job) { j.Unordered = true }),
 			[]subject{bezoar}},

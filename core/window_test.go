@@ -58,11 +58,6 @@ func TestAReplayDoesNotStarveALog(t *testing.T) {
 	onSoleLog(t, func(r *rig) {
 		r.cfg.Concurrency = 4
 		var fixed atomic.Bool
-		heads := stream("bad", 400, 400)
-		for _, head := range heads {
-			r.send(head)
-			r.send(stream("ok"+head, 20, 1)...)
-		}
 		r.start(func(_ context.Context, name string, _ int) error {
 			switch {
 			case !strings.HasPrefix(name, "bad"):
@@ -73,11 +68,17 @@ func TestAReplayDoesNotStarveALog(t *testing.T) {
 			}
 			return nil
 		})
-		r.pass(time.Minute)
-		r.send(stream("bad", 8000, 400)[400:]...)
-		r.pass(time.Minute)
+		bad := stream("bad", 8000, 400)
+		for _, head := range bad[:400] {
+			r.send(head)
+			r.send(stream("ok", 20, 20)...)
+			r.pass(time.Second)
+		}
+		r.send(bad[400:]...)
+		r.pass(time.Second)
+		r.wantHeld(400, 0, 7600)
 		fixed.Store(true)
-		r.replayAll(0)
+		r.replayAll(10_000)
 		r.pass(time.Second)
 		for _, name := range []string{"x-1", "y-1", "z-1"} {
 			r.send(name)

@@ -69,7 +69,7 @@ func (h *Handler) Status() core.Status {
 type pipeline struct {
 	*Handler
 	name      string
-	source    *feed.Source
+	source    *feed.Subscription
 	consumer  *core.Consumer
 	publisher message.Publisher // with the router's decorators
 	warned    sync.Once
@@ -116,7 +116,7 @@ func (h *Handler) start(ctx context.Context, topic string) (*pipeline, error) {
 	if err := h.router.admit(h); err != nil {
 		return nil, err
 	}
-	source, err := open(ctx, h.subscriber, topic)
+	source, err := open(ctx, h.subscriber, topic, config.Concurrency > 1)
 	if err != nil {
 		return nil, err
 	}
@@ -124,15 +124,15 @@ func (h *Handler) start(ctx context.Context, topic string) (*pipeline, error) {
 		Handler: h, name: config.Name, source: source, publisher: h.router.wiring.publisher,
 		toRouter: make(chan *message.Message), drained: make(chan struct{}),
 	}
-	config.Source = source.Transport()
+	config.Source, config.Concurrency = source.Source, cmp.Or(config.Concurrency, source.Concurrency)
 	p.consumer, err = core.New(config, p.handle)
 	// What is published once a router is running must reach it, also on a Pub/Sub
 	// that keeps nothing. One that counts deliveries keeps them, and waits.
-	if err == nil && !source.Info().CountsDeliveries {
+	if err == nil && source.Start != nil && !config.Source.Info().CountsDeliveries {
 		err = source.Start()
 	}
 	if err != nil {
-		return nil, errors.Join(err, source.Close(ctx))
+		return nil, errors.Join(err, config.Source.Close(ctx))
 	}
 	p.ctx, p.stop = context.WithCancel(ctx)
 	h.pipeline.Store(p)

@@ -24,23 +24,19 @@ import (
 // A subscriber from wmkafka or wmamqp has its broker's capabilities. Any other
 // has none, unless [Describe] declares them.
 func NewSource(ctx context.Context, sub message.Subscriber, topic string) (transport.Source, error) {
-	src, err := open(ctx, sub, topic)
+	src, err := open(ctx, sub, topic, false)
 	if err != nil {
 		return nil, err
 	}
-	return src.Transport(), nil
+	return src.Source, nil
 }
 
-func open(ctx context.Context, sub message.Subscriber, topic string) (*feed.Source, error) {
+func open(ctx context.Context, sub message.Subscriber, topic string, concurrent bool) (*feed.Subscription, error) {
 	opener, ok := sub.(feed.Opener)
 	if !ok {
 		opener = described{Subscriber: sub}
 	}
-	adapter, err := opener.Open(topic)
-	if err != nil {
-		return nil, err
-	}
-	return feed.New(ctx, adapter), nil
+	return opener.Open(ctx, topic, concurrent)
 }
 
 // Traits is what you know about a subscriber's broker. The zero value claims
@@ -82,7 +78,7 @@ type described struct {
 
 func (d described) String() string { return structName(d.Subscriber) }
 
-func (d described) Open(topic string) (feed.Adapter, error) {
+func (d described) Open(ctx context.Context, topic string, _ bool) (*feed.Subscription, error) {
 	switch t := d.traits; {
 	case d.Subscriber == nil:
 		return nil, errors.New("the subscriber is nil")
@@ -103,10 +99,10 @@ func (d described) Open(topic string) (feed.Adapter, error) {
 			return nil, errors.New("amqp.Subscriber loses redelivered messages on a quorum queue: make it with wmamqp.NewSubscriber, from the same config")
 		}
 	}
-	return &generic{
+	return feed.New(ctx, &generic{
 		described: d, topic: topic,
 		from: transport.NewPartition("watermill:" + topic), unsettled: map[*message.Message]int64{},
-	}, nil
+	}), nil
 }
 
 // structName is how Watermill names a subscriber in a message's context.

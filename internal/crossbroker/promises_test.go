@@ -35,9 +35,10 @@ func fakeTopic(t *testing.T) destination {
 	return destination{source: "kafka://" + cluster.ListenAddrs()[0] + "/orders?group=billing"}
 }
 
-func watermillAMQP(keyHeader string) declarer {
+func watermillAMQP(keyHeader string, prefetch int) declarer {
 	return func(t *testing.T) transport.Info {
 		config := amqp.NewDurableQueueConfig("")
+		config.Consume.Qos.PrefetchCount = prefetch
 		config.Queue.Arguments = map[string]any{"x-queue-type": "quorum", "x-single-active-consumer": keyHeader != ""}
 		info, err := wmamqp.Info(config, wmamqp.Options{KeyHeader: keyHeader}, "orders")
 		must(t, err)
@@ -64,8 +65,10 @@ func TestPromisesTable(t *testing.T) {
 		{"No store: SQS FIFO", opened(sqsQueue(".fifo")), false},
 		{"No store: SQS standard", opened(sqsQueue("")), false},
 		{"Watermill over Kafka", fixed(wmkafka.Info("billing", "orders")), true},
-		{"Watermill over AMQP, keyed", watermillAMQP("customer"), true},
-		{"Watermill over AMQP, unkeyed", watermillAMQP(""), true},
+		{"Watermill over AMQP, keyed", watermillAMQP("customer", 1), true},
+		{"Watermill over AMQP, unkeyed", watermillAMQP("", 1), true},
+		{"Watermill over AMQP, keyed, prefetch above 1", watermillAMQP("customer", 1000), true},
+		{"Watermill over AMQP, unkeyed, prefetch above 1", watermillAMQP("", 1000), true},
 		{"Watermill over any Subscriber", fixed(middleware.Traits{}.Info("orders")), true},
 		{"The same, with `Ordered` and `Count` traits", fixed(described.Info("orders")), true},
 	}

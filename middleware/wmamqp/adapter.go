@@ -163,13 +163,5 @@ func (a *adapter) Close(unsubscribe func()) error {
 }
 
 func (a *adapter) Decode(ctx context.Context, m *transport.Message) (*message.Message, error) {
-	d, err := toDelivery(m)
-	if err != nil {
-		return nil, err
-	}
-	msg, err := a.Marshaler.Unmarshal(d)
-	if msg != nil {
-		msg.SetContext(ctx)
-	}
-	return msg, err
+	return decode(ctx, a.Marshaler, m)
 }

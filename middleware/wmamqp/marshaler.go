@@ -1,6 +1,7 @@
 package wmamqp
 
 import (
+	"context"
 	"errors"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
@@ -73,6 +74,18 @@ func (w Marshaler) Unmarshal(d amqp091.Delivery) (*message.Message, error) {
 		d.Headers[h.Key] = string(h.Value)
 	}
 	return w.other().Unmarshal(d)
+}
+
+func decode(ctx context.Context, with amqp.Marshaler, m *transport.Message) (*message.Message, error) {
+	d, err := toDelivery(m)
+	if err != nil {
+		return nil, err
+	}
+	msg, err := with.Unmarshal(d)
+	if msg != nil {
+		msg.SetContext(ctx)
+	}
+	return msg, err
 }
 
 // toDelivery rebuilds the delivery that m was, without the broker's counters.

@@ -4,10 +4,12 @@ package wmamqp
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -16,11 +18,13 @@ import (
 
 	"github.com/bezoar-go/bezoar/middleware/internal/feed"
 	"github.com/bezoar-go/bezoar/transport"
+	"github.com/bezoar-go/bezoar/transport/rabbitmq"
 )
 
 const (
 	deliveryLimitArg = "x-delivery-limit"
 	noLimit          = -1
+	closeTimeout     = 10 * time.Second
 )
 
 // Options says what an [amqp.Config] cannot.
@@ -44,14 +48,20 @@ type Subscriber struct {
 	config  amqp.Config
 	options Options
 	logger  watermill.LoggerAdapter
+	dial    rabbitmq.Dialer // nil if the stock subscriber reads
+
+	mu      sync.Mutex
+	drivers []*rabbitmq.Source
 }
 
 // NewSubscriber is [amqp.NewSubscriber]. The config's Marshaler runs inside each
 // attempt, so a message that it refuses is quarantined. NoRequeueOnNack is ignored.
 //
-// If the queue has a delivery limit, the prefetch is 1. A crash counts against
-// every prefetched message, and the subscriber shows only the first, so a crash
-// loop would have the broker delete the others unseen.
+// A crash counts against every prefetched message, and the stock subscriber
+// shows only the first, so a crash loop would have the broker delete the others
+// unseen. A queue with a delivery limit is therefore read with package rabbitmq,
+// unless the prefetch is 1. If the config has a setting that only the stock
+// subscriber honours, that one reads with a prefetch of 1, and the log says so.
 func NewSubscriber(config amqp.Config, logger watermill.LoggerAdapter, options Options) (*Subscriber, error) {
 	info, err := Info(config, options, "")
 	if err != nil {
@@ -60,20 +70,41 @@ func NewSubscriber(config amqp.Config, logger watermill.LoggerAdapter, options O
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	if one := (amqp.QosConfig{PrefetchCount: 1}); info.DeliveryLimit > 0 && config.Consume.Qos != one {
-		logger.Info("Using a prefetch of 1, since the queue has a delivery limit. For more, set its delivery-limit and Options.DeliveryLimit to -1",
-			watermill.LogFields{"configured_prefetch": config.Consume.Qos.PrefetchCount})
-		config.Consume.Qos = one
+	if _, err := amqp091.ParseURI(config.Connection.AmqpURI); err != nil {
+		// The library's error quotes the password.
+		return nil, errors.New("wmamqp: Config.Connection.AmqpURI is not valid: want amqp://user:password@host:5672/vhost")
+	}
+	s := &Subscriber{options: options, logger: logger}
+	if readsDirectly(config, info) {
+		s.dial = dialer(config.Connection)
+	} else if info.DeliveryLimit > 0 && config.Consume.Qos != one {
+		logger.Info("Using a prefetch of 1, since the queue has a delivery limit and a setting needs watermill-amqp's subscriber",
+			watermill.LogFields{"configured_prefetch": config.Consume.Qos.PrefetchCount, "setting": obstacle(config)})
 	}
 	config.Consume.NoRequeueOnNack = false
 	if _, wrapped := config.Marshaler.(Marshaler); !wrapped {
 		config.Marshaler = Marshaler{Other: config.Marshaler, KeyHeader: options.KeyHeader}
 	}
-	stock, err := amqp.NewSubscriber(config, logger)
-	if err != nil {
+	s.config = config
+	if s.Subscriber, err = amqp.NewSubscriber(s.stockConfig(info), logger); err != nil {
 		return nil, err
 	}
-	return &Subscriber{stock, config, options, logger}, nil
+	return s, nil
+}
+
+var one = amqp.QosConfig{PrefetchCount: 1}
+
+func readsDirectly(config amqp.Config, info transport.Info) bool {
+	return info.DeliveryLimit > 0 && config.Consume.Qos != one && obstacle(config) == ""
+}
+
+// stockConfig is the config with a prefetch that is safe for the stock subscriber.
+func (s *Subscriber) stockConfig(info transport.Info) amqp.Config {
+	config := s.config
+	if info.DeliveryLimit > 0 {
+		config.Consume.Qos = one
+	}
+	return config
 }
 
 // Info returns the capabilities of a source that reads topic, or why
@@ -107,14 +138,15 @@ func Info(config amqp.Config, options Options, topic string) (transport.Info, er
 	if err != nil {
 		return transport.Info{}, fmt.Errorf("wmamqp: %w", err)
 	}
-	return transport.Info{
+	info := transport.Info{
 		System: "rabbitmq", Name: config.Queue.GenerateName(topic),
 		Ordered: single, Sole: single, CountsDeliveries: true,
-		// Only a prefetch of 1 takes messages singly.
-		SingleReorders: limit < 0 && config.Consume.Qos.PrefetchCount != 1,
-		DeliveryLimit:  max(min(limit, math.MaxInt32-1), noLimit) + 1, // The broker's limit counts returns.
-		HoldTime:       cmp.Or(options.ConsumerTimeout, time.Duration(millis)*time.Millisecond, 30*time.Minute),
-	}, nil
+		DeliveryLimit: max(min(limit, math.MaxInt32-1), noLimit) + 1, // The broker's limit counts returns.
+		HoldTime:      cmp.Or(options.ConsumerTimeout, time.Duration(millis)*time.Millisecond, 30*time.Minute),
+	}
+	// Only a prefetch of 1 takes messages singly.
+	info.SingleReorders = limit < 0 && config.Consume.Qos.PrefetchCount != 1 || readsDirectly(config, info)
+	return info, nil
 }
 
 // number reads an argument of any integer type.
@@ -124,20 +156,58 @@ func number(v any) (int, bool) {
 }
 
 // Open is called by package middleware. It declares the topology and consumes nothing.
-func (s *Subscriber) Open(topic string) (feed.Adapter, error) {
+func (s *Subscriber) Open(ctx context.Context, topic string, concurrent bool) (*feed.Subscription, error) {
 	info, err := Info(s.config, s.options, topic)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.SubscribeInitialize(topic); err != nil {
-		return nil, fmt.Errorf("wmamqp: queue %q: %w", info.Name, err)
+	if err := s.declare(topic); err != nil {
+		return nil, err
 	}
+	var sub *feed.Subscription
+	if s.dial != nil {
+		sub, err = s.openDirect(ctx, topic, info, concurrent)
+	} else {
+		sub, err = s.openStock(ctx, topic, info)
+	}
+	if err != nil {
+		return nil, err
+	}
+	sub.Concurrency = 1 // Replays take their turn too.
+	return sub, nil
+}
+
+func (s *Subscriber) declare(topic string) error {
+	if err := s.SubscribeInitialize(topic); err != nil {
+		return fmt.Errorf("wmamqp: queue %q: %w", s.config.Queue.GenerateName(topic), err)
+	}
+	return nil
+}
+
+func (s *Subscriber) openStock(ctx context.Context, topic string, info transport.Info) (*feed.Subscription, error) {
 	a := &adapter{
 		Marshaler: s.config.Marshaler, info: info, topic: topic, keyHeader: s.options.KeyHeader,
 		id: fmt.Sprintf("amqp:%q:%s", s.Connection().Config.Vhost, info.Name),
 	}
-	config := s.config
+	config := s.stockConfig(info)
 	config.Marshaler = a
-	a.subscriber, err = amqp.NewSubscriberWithConnection(config, s.logger, s.ConnectionWrapper)
-	return a, err
+	var err error
+	if a.subscriber, err = amqp.NewSubscriberWithConnection(config, s.logger, s.ConnectionWrapper); err != nil {
+		return nil, err
+	}
+	return feed.New(ctx, a), nil
+}
+
+// Close ends every subscription, and closes the connections.
+func (s *Subscriber) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var errs []error
+	for _, driver := range s.drivers {
+		errs = append(errs, driver.Close(ctx))
+	}
+	s.drivers = nil
+	return errors.Join(append(errs, s.Subscriber.Close())...)
 }

@@ -36,6 +36,12 @@ func quorum(url string, limit int) amqp.Config {
 	return config
 }
 
+// tagged has a setting that only the stock subscriber honours.
+func tagged(config amqp.Config) amqp.Config {
+	config.Consume.Consumer = "billing"
+	return config
+}
+
 func create(t *testing.T, config amqp.Config, name string) (*amqp091.Channel, error) {
 	conn, err := amqp091.Dial(config.Connection.AmqpURI)
 	if err != nil {
@@ -47,6 +53,7 @@ func create(t *testing.T, config amqp.Config, name string) (*amqp091.Channel, er
 	}
 	t.Cleanup(func() {
 		_, _ = ch.QueueDelete(name, false, false, false)
+		_ = ch.ExchangeDelete("bezoar.lock."+name, false, false)
 		_ = conn.Close()
 	})
 	_, err = ch.QueueDeclare(name, true, false, false, false, config.Queue.Arguments)
@@ -58,24 +65,37 @@ func openSink(ctx context.Context, url, name string) (transport.Sink, error) {
 }
 
 // fill sends the numbers below n, under one key.
-func fill(t *testing.T, url, name string, n int) (bodies []string) {
+func fill(t *testing.T, url, name string, n int) []string {
+	return fillKeys(t, url, name, strings.Repeat("k", n))
+}
+
+// fillKeys sends one number for each letter of keys, which is its key.
+func fillKeys(t *testing.T, url, name, keys string) (bodies []string) {
 	sink, err := openSink(t.Context(), url, name)
 	rt.Must(t, err)
 	defer sink.Close(t.Context())
 	var ms []*core.Message
-	for i := range n {
+	for i, key := range keys {
 		bodies = append(bodies, strconv.Itoa(i))
-		ms = append(ms, &core.Message{Key: []byte("k"), Body: []byte(bodies[i])})
+		ms = append(ms, &core.Message{Key: []byte{byte(key)}, Body: []byte(bodies[i])})
 	}
 	rt.Must(t, sink.Send(t.Context(), ms...))
 	return bodies
 }
 
-func serve(t *testing.T, config amqp.Config, name string, handle message.NoPublishHandlerFunc) *rt.Service {
-	sub, err := wmamqp.NewSubscriber(config, nil, keyed)
+func subscriber(t *testing.T, config amqp.Config, options wmamqp.Options) *wmamqp.Subscriber {
+	sub, err := wmamqp.NewSubscriber(config, nil, options)
 	rt.Must(t, err)
 	t.Cleanup(func() { _ = sub.Close() })
-	s := rt.New(t, core.Config{})
+	return sub
+}
+
+func serve(t *testing.T, config amqp.Config, name string, handle message.NoPublishHandlerFunc) *rt.Service {
+	return serveWith(t, core.Config{}, subscriber(t, config, keyed), name, handle)
+}
+
+func serveWith(t *testing.T, cfg core.Config, sub message.Subscriber, name string, handle message.NoPublishHandlerFunc) *rt.Service {
+	s := rt.New(t, cfg)
 	s.AddConsumerHandler("h", name, sub, handle)
 	s.Start()
 	return s
@@ -88,10 +108,29 @@ func collect(into *rt.List[string]) message.NoPublishHandlerFunc {
 	}
 }
 
+func die(*message.Message) error {
+	self, _ := os.FindProcess(os.Getpid())
+	_ = self.Kill()
+	select {}
+}
+
+// victim names the queue in a child process.
+const victim = "BEZOAR_WMAMQP_VICTIM"
+
+// crash runs this test again in a child, which must be killed.
+func crash(t *testing.T, env ...string) {
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), env...)
+	if out, err := child.CombinedOutput(); err == nil || child.ProcessState.Exited() {
+		t.Fatalf("the child was not killed: %v\n%s", err, out)
+	}
+}
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	url := testenv.RabbitMQ(t)
-	t.Run("limited", func(t *testing.T) { conform(t, url, quorum(url, 20)) })
+	t.Run("direct", func(t *testing.T) { conform(t, url, quorum(url, 20)) })
+	t.Run("limited", func(t *testing.T) { conform(t, url, tagged(quorum(url, 20))) })
 	t.Run("prefetching", func(t *testing.T) { conform(t, url, quorum(url, -1)) })
 }
 
@@ -118,19 +157,14 @@ func conform(t *testing.T, url string, config amqp.Config) {
 // Each child has a new store, and dies before the pipeline would move its
 // message there, so only the queue keeps these messages.
 func TestKilledProcessLosesNoPrefetchedMessage(t *testing.T) {
-	const variable = "BEZOAR_WMAMQP_VICTIM"
 	t.Parallel()
 	url := testenv.RabbitMQ(t)
 	for _, limit := range []int{20, -1} {
 		t.Run(fmt.Sprint("limit", limit), func(t *testing.T) {
 			t.Parallel()
 			config := quorum(url, limit)
-			if name := os.Getenv(variable); name != "" {
-				serve(t, config, name, func(*message.Message) error {
-					self, _ := os.FindProcess(os.Getpid())
-					_ = self.Kill()
-					select {}
-				})
+			if name := os.Getenv(victim); name != "" {
+				serve(t, config, name, die)
 				time.Sleep(time.Minute)
 				return
 			}
@@ -139,11 +173,7 @@ func TestKilledProcessLosesNoPrefetchedMessage(t *testing.T) {
 			rt.Must(t, err)
 			want := fill(t, url, name, 300)
 			for range 2 {
-				child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-				child.Env = append(os.Environ(), variable+"="+name)
-				if out, err := child.CombinedOutput(); err == nil || child.ProcessState.Exited() {
-					t.Fatalf("the child was not killed: %v\n%s", err, out)
-				}
+				crash(t, victim+"="+name)
 			}
 			var handled rt.List[string]
 			serve(t, config, name, collect(&handled))
@@ -157,7 +187,7 @@ func TestKilledProcessLosesNoPrefetchedMessage(t *testing.T) {
 func TestCrashLoopCountsOnlyAgainstTheMessageInHand(t *testing.T) {
 	t.Parallel()
 	url, name := testenv.RabbitMQ(t), testenv.Name(t)
-	config := quorum(url, 3)
+	config := tagged(quorum(url, 3))
 	_, err := create(t, config, name)
 	rt.Must(t, err)
 	fill(t, url, name, 5)
@@ -182,14 +212,17 @@ func TestCrashLoopCountsOnlyAgainstTheMessageInHand(t *testing.T) {
 }
 
 func TestServerCancelGivesNoEmptyMessages(t *testing.T) {
-	t.Run("idle", func(t *testing.T) { serverCancel(t, false) })
-	t.Run("busy", func(t *testing.T) { serverCancel(t, true) })
+	t.Parallel()
+	url := testenv.RabbitMQ(t)
+	for path, config := range map[string]amqp.Config{"direct": quorum(url, 20), "stock": tagged(quorum(url, 20))} {
+		t.Run(path+"/idle", func(t *testing.T) { serverCancel(t, config, false) })
+		t.Run(path+"/busy", func(t *testing.T) { serverCancel(t, config, true) })
+	}
 }
 
-func serverCancel(t *testing.T, busy bool) {
+func serverCancel(t *testing.T, config amqp.Config, busy bool) {
 	t.Parallel()
-	url, name := testenv.RabbitMQ(t), testenv.Name(t)
-	config := quorum(url, 20)
+	url, name := config.Connection.AmqpURI, testenv.Name(t)
 	ch, err := create(t, config, name)
 	rt.Must(t, err)
 	fill(t, url, name, 1)

@@ -3,6 +3,7 @@
 package wmkafka
 
 import (
+	"context"
 	"errors"
 
 	"github.com/IBM/sarama"
@@ -54,11 +55,13 @@ func Info(group, topic string) transport.Info {
 }
 
 // Open is called by package middleware.
-func (s *Subscriber) Open(topic string) (feed.Adapter, error) {
+func (s *Subscriber) Open(ctx context.Context, topic string, _ bool) (*feed.Subscription, error) {
 	a := &adapter{config: s.config, topic: topic, subscribed: make(chan struct{}), claims: map[int32]*claim{}, keys: contextKeys()}
 	config := s.config
 	config.Unmarshaler, config.Tracer = a, hook{s.config.Tracer, a}
 	var err error
-	a.subscriber, err = kafka.NewSubscriber(config, s.logger)
-	return a, err
+	if a.subscriber, err = kafka.NewSubscriber(config, s.logger); err != nil {
+		return nil, err
+	}
+	return feed.New(ctx, a), nil
 }

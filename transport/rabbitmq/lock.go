@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,10 @@ const (
 	returnsPoll = 20 * time.Millisecond
 	returnsWait = 5 * time.Second
 )
+
+// ErrOtherConsumers is why a keyed queue is not read while another program
+// consumes it. The source keeps waiting.
+var ErrOtherConsumers = errors.New("its order cannot be kept while it has other consumers")
 
 // lock is the right to read a keyed queue: an exclusive queue on the reader's
 // connection. Quorum queues ignore exclusive consumers, and a single active
@@ -121,7 +126,7 @@ func awaitReturns(ctx context.Context, conn *amqp.Connection, queue string) erro
 			return err
 		}
 		if time.Since(start) > returnsWait {
-			return fmt.Errorf("its order cannot be kept while it has other consumers (%d now): stop them", q.Consumers)
+			return fmt.Errorf("%w (%d now): stop them", ErrOtherConsumers, q.Consumers)
 		}
 		if !wait.Sleep(ctx, returnsPoll) {
 			return context.Cause(ctx)

@@ -35,11 +35,6 @@ type Adapter interface {
 	Decode(ctx context.Context, m *transport.Message) (*message.Message, error)
 }
 
-// Opener is a Subscriber that has an Adapter of its own.
-type Opener interface {
-	Open(topic string) (Adapter, error)
-}
-
 // Source reads the subscriber's own channel in Fetch, so that a message passes
 // through no goroutine on its way to the consumer.
 type Source struct {
@@ -59,8 +54,8 @@ type Source struct {
 	paused   bool
 }
 
-// New returns a source that has not subscribed yet. ctx supplies only values.
-func New(ctx context.Context, a Adapter) *Source {
+// New returns a subscription that has not started. ctx supplies only values.
+func New(ctx context.Context, a Adapter) *Subscription {
 	s := &Source{Adapter: a, info: a.Info(), changed: wait.NewBell()}
 	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.closed = sync.OnceValue(func() <-chan error {
@@ -71,11 +66,11 @@ func New(ctx context.Context, a Adapter) *Source {
 		}()
 		return result
 	})
-	return s
+	return &Subscription{Source: s.transport(), Decode: a.Decode, Start: s.Start}
 }
 
-// Transport returns s with the optional interfaces of its adapter.
-func (s *Source) Transport() transport.Source {
+// transport returns s with the optional interfaces of its adapter.
+func (s *Source) transport() transport.Source {
 	if log, ok := s.Adapter.(transport.Log); ok {
 		return struct {
 			*Source
