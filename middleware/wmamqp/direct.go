@@ -88,6 +88,7 @@ func (s *Subscriber) openDirect(ctx context.Context, topic string, info transpor
 	d := &direct{Source: driver, subscriber: s, topic: topic, info: info}
 	if !concurrent {
 		d.Source = &turnstile{Source: driver}
+		d.info.HoldTime -= longestWait(info)
 	}
 	return &feed.Subscription{Source: d, Decode: func(ctx context.Context, m *transport.Message) (*message.Message, error) {
 		return decode(ctx, s.config.Marshaler, m)

@@ -178,6 +178,9 @@ func TestWaitingMessagesAreShownWithinTheConsumerTimeout(t *testing.T) {
 	config := quorum(testenv.RabbitMQ(t), 20)
 	name, _, want := queue(t, config, "abc")
 	src := source(t, subscriber(t, config, wmamqp.Options{ConsumerTimeout: time.Second}), name)
+	if left := src.Info().HoldTime; left != 750*time.Millisecond {
+		t.Errorf("the consumer is told that it has %v, after a wait of up to 250ms", left)
+	}
 	var got []string
 	for len(got) < len(want) {
 		for _, d := range fetch(t, src) {

@@ -29,6 +29,10 @@ type turnstile struct {
 	wake   context.CancelFunc // ends the latest read
 }
 
+// longestWait is the turnstile's share of the hold time. The consumer must be
+// told only of the rest.
+func longestWait(info transport.Info) time.Duration { return info.HoldTime / 4 }
+
 type arrival struct {
 	*transport.Delivery
 	due time.Time
@@ -79,9 +83,8 @@ func (t *turnstile) read(ctx context.Context) error {
 		t.mu.Unlock()
 	}
 	ds, err := t.Source.Fetch(ctx, maxPrefetch)
-	// The driver may have used a tenth of the hold time, and the consumer uses half.
 	info := t.Info()
-	due := time.Now().Add(info.HoldTime / 4)
+	due := time.Now().Add(longestWait(info))
 	for _, d := range ds {
 		if t.waiting = append(t.waiting, arrival{d, due}); attempts.NearLimit(d, info.DeliveryLimit) {
 			t.urgent = len(t.waiting)
