@@ -22,6 +22,7 @@ type options struct {
 	scale               float64
 	warm, warmJVM, time time.Duration
 	profiles, java      string
+	rounds              int
 	list                bool
 }
 
@@ -46,6 +47,7 @@ func parse(args []string) (*options, error) {
 	flags.TextVar(&o.scenarios, "scenarios", regexp.MustCompile("^(kafka|rabbitmq|sqs|store)/"), "`regexp` of the scenarios to run")
 	flags.TextVar(&o.subjects, "subjects", regexp.MustCompile("."), "`regexp` of the subjects to run")
 	flags.Float64Var(&o.scale, "scale", 1, "multiplies the number of messages")
+	flags.IntVar(&o.rounds, "rounds", 1, "how often to run each scenario's subjects in turn; each one's median run is shown")
 	flags.DurationVar(&o.time, "time", 3*time.Second, "the longest measurement")
 	flags.DurationVar(&o.warm, "warm", 500*time.Millisecond, "the longest warm-up after the first message")
 	flags.DurationVar(&o.warmJVM, "warm-jvm", 8*time.Second, "how long a JVM consumes before its run")
@@ -58,8 +60,8 @@ func parse(args []string) (*options, error) {
 	if flags.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q; select with -scenarios and -subjects", flags.Arg(0))
 	}
-	if o.scale <= 0 || o.time <= 0 {
-		return nil, errors.New("-scale and -time must be positive")
+	if o.scale <= 0 || o.time <= 0 || o.rounds <= 0 {
+		return nil, errors.New("-scale, -time and -rounds must be positive")
 	}
 	return &o, nil
 }
@@ -98,8 +100,10 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	defer b.shared.undo()
 	var failures []error
 	for _, sc := range chosen {
-		var rows []row
-		for _, s := range sc.subjects {
+		runs := make([][]row, len(sc.subjects))
+		for turn := range o.rounds * len(runs) {
+			i := turn % len(runs)
+			s := sc.subjects[i]
 			began := time.Now()
 			r := b.measure(ctx, sc, s)
 			if ctx.Err() != nil {
@@ -109,7 +113,11 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 			if r.err != nil {
 				failures = append(failures, fmt.Errorf("%s %s: %w", sc.name, s.name, r.err))
 			}
-			rows = append(rows, r)
+			runs[i] = append(runs[i], r)
+		}
+		var rows []row
+		for _, r := range runs {
+			rows = append(rows, median(r))
 		}
 		report(out, sc, rows)
 	}

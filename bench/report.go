@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -15,6 +16,25 @@ type row struct {
 	result
 	job *job
 	err error
+	// spread is the range of the rounds, if there were several.
+	spread string
+}
+
+// median returns the middle one of a subject's runs, or one that failed.
+func median(runs []row) row {
+	if i := slices.IndexFunc(runs, func(r row) bool { return r.err != nil }); i >= 0 {
+		return runs[i]
+	}
+	value, text := row.rate, func(r row) string { return humanize.Comma(int64(r.rate())) }
+	if runs[0].job.Pace > 0 {
+		value, text = func(r row) float64 { return r.P99.Seconds() }, func(r row) string { return millis(r.P99) }
+	}
+	slices.SortFunc(runs, func(a, b row) int { return cmp.Compare(value(a), value(b)) })
+	r := runs[len(runs)/2]
+	if len(runs) > 1 {
+		r.spread = text(runs[0]) + " to " + text(runs[len(runs)-1])
+	}
+	return r
 }
 
 // rate is zero if the run failed, or ended before anything was measured.
@@ -49,6 +69,9 @@ func (r row) cells(against, best row) []figure {
 		if best.rate() > 0 && best.name != against.name {
 			add("× best peer ("+best.name+")", fmt.Sprintf("%.2f", r.rate()/best.rate()))
 		}
+	}
+	if r.spread != "" {
+		add("range", r.spread)
 	}
 	if r.rate() > 0 {
 		add("CPU µs/message", fmt.Sprintf("%.2f", r.CPUSeconds*1e6/float64(r.Measured)))

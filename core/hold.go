@@ -96,7 +96,7 @@ func (j *holdJob) apply(tx *park.Tx, e *env) {
 	}
 	r := &j.result
 	*r = holdResult{}
-	if j.part.Revoked() || j.part.Exclusive && !attempts.Owns(tx.KV, j.part.ID, j.part.token) {
+	if j.part.Revoked() || j.part.Exclusive && !e.owns(tx, j.part) {
 		r.fenced = true
 		return
 	}
@@ -131,6 +131,16 @@ func (j *holdJob) apply(tx *park.Tx, e *env) {
 		}
 	}
 	r.blocked = l.Len > 0
+}
+
+// owns is [attempts.Owns], decoded once for a run of holds.
+func (e *env) owns(tx *park.Tx, p *partition) bool {
+	owned, known := e.owned[p]
+	if !known {
+		owned = attempts.Owns(tx.KV, p.ID, p.token)
+		e.owned[p] = owned
+	}
+	return owned
 }
 
 // write makes the verdict the state of the line's head, and ends any lease.

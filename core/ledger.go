@@ -37,6 +37,8 @@ type env struct {
 	began time.Time
 	// successes is the count when the batch was taken.
 	successes int64
+	// owned is what the holds since the last other job have read of owner tokens.
+	owned map[*partition]bool
 }
 
 // batchItems and batchBytes bound one commit.
@@ -79,7 +81,7 @@ func (q *lookup) maybe(i int)        { q.items[i].maybeHeld = true }
 // scheduler hears of both in the order in which they happened, so it never
 // takes a key for free on the word of a read older than its own hold.
 func (c *Consumer) ledger(ctx context.Context) {
-	e := &env{book: c.book, info: c.s.info, dlq: c.cfg.DLQ != nil, computedKeys: c.cfg.Key != nil}
+	e := &env{book: c.book, info: c.s.info, dlq: c.cfg.DLQ != nil, computedKeys: c.cfg.Key != nil, owned: map[*partition]bool{}}
 	for c.ledgerBell.Wait(ctx, 0) {
 		for busy := true; busy && ctx.Err() == nil; {
 			var batch []job
@@ -171,7 +173,11 @@ func (c *Consumer) commit(ctx context.Context, e *env, batch []job, spent *allow
 		if spent != nil {
 			spent.write(tx)
 		}
+		clear(e.owned)
 		for _, j := range batch {
+			if _, holds := j.(*holdJob); !holds {
+				clear(e.owned) // it may claim or resign a partition
+			}
 			j.apply(tx, e)
 		}
 		return nil

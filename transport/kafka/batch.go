@@ -53,8 +53,11 @@ func fetchRequest(cursors []cursor, maxBytes int32, wait time.Duration) *kmsg.Fe
 	return req
 }
 
-// fetchFrom sends req to a broker and returns its answer for each partition.
-func fetchFrom(ctx context.Context, client *kgo.Client, node int32, req *kmsg.FetchRequest) (map[topicPartition]*kmsg.FetchResponseTopicPartition, error) {
+// answers is a response, by partition.
+type answers map[topicPartition]*kmsg.FetchResponseTopicPartition
+
+// fetchFrom sends req to a broker.
+func fetchFrom(ctx context.Context, client *kgo.Client, node int32, req *kmsg.FetchRequest) (answers, error) {
 	resp, err := req.RequestWith(ctx, client.Broker(int(node)))
 	if err == nil {
 		err = kerr.ErrorForCode(resp.ErrorCode)
@@ -67,14 +70,14 @@ func fetchFrom(ctx context.Context, client *kgo.Client, node int32, req *kmsg.Fe
 	for _, t := range req.Topics {
 		names[t.TopicID] = t.Topic
 	}
-	answers := map[topicPartition]*kmsg.FetchResponseTopicPartition{}
+	got := answers{}
 	for _, t := range resp.Topics {
 		topic := cmp.Or(t.Topic, names[t.TopicID])
 		for i := range t.Partitions {
-			answers[topicPartition{topic, t.Partitions[i].Partition}] = &t.Partitions[i]
+			got[topicPartition{topic, t.Partitions[i].Partition}] = &t.Partitions[i]
 		}
 	}
-	return answers, nil
+	return got, nil
 }
 
 // rawLog is a fetched stretch of one partition. It is decoded a batch at a
@@ -110,6 +113,24 @@ func (l *rawLog) batchSize() int {
 		return 0
 	}
 	return int(size)
+}
+
+// header reads where a whole batch begins and ends, and its leader epoch or -1.
+func header(raw []byte) (base, end int64, epoch int32) {
+	base = int64(binary.BigEndian.Uint64(raw))
+	if raw[magicAt] != 2 || len(raw) < headerBytes {
+		return base, base + 1, -1
+	}
+	return base, base + 1 + int64(binary.BigEndian.Uint32(raw[lastDeltaAt:])), int32(binary.BigEndian.Uint32(raw[epochAt:]))
+}
+
+// after is where c will be once log's whole batches have been read.
+func (c cursor) after(log rawLog) cursor {
+	for size := log.batchSize(); size > 0; size = log.batchSize() {
+		_, c.next, c.lastEpoch = header(log.data[:size])
+		log.data = log.data[size:]
+	}
+	return c
 }
 
 // visible drops transaction markers and aborted records.
@@ -180,12 +201,9 @@ func (d decoder) decode(log *rawLog, from int64) (batch, *stall) {
 	raw := log.data[:size]
 	log.data = log.data[size:]
 
-	b := batch{epoch: -1}
-	base := int64(binary.BigEndian.Uint64(raw))
-	end, leastEnd := base+1, base+1
-	if raw[magicAt] == 2 && size >= headerBytes {
-		b.epoch = int32(binary.BigEndian.Uint32(raw[epochAt:]))
-		end += int64(binary.BigEndian.Uint32(raw[lastDeltaAt:]))
+	base, end, epoch := header(raw)
+	b, leastEnd := batch{epoch: epoch}, end
+	if end > base+1 {
 		leastEnd = min(end, base+int64(binary.BigEndian.Uint32(raw[countAt:])))
 	}
 	err := kgo.ErrMaxDecompress

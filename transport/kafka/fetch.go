@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// Each broker has one response at a time, and they share fetchBytes. A
+	// The brokers' responses share fetchBytes, and as much again is read ahead. A
 	// larger batch still arrives, once its partition is first in a request.
 	fetchBytes     = 6 << 20
 	partitionBytes = 1 << 20
@@ -60,23 +60,28 @@ func (s *Source) dispatch() {
 		}
 	}
 	for node, claims := range wanted {
-		slices.SortFunc(claims, func(a, b *claim) int {
-			return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.topic, b.topic))
-		})
+		slices.SortFunc(claims, byTurn)
 		cursors := make([]cursor, len(claims))
 		for i, c := range claims {
 			c.fetching, c.reread, cursors[i] = true, false, c.cursor
 		}
 		s.busy[node]++
 		share := int32(max(fetchBytes/len(brokers), partitionBytes/4))
-		s.work.Go(func() { s.request(node, claims, cursors, fetchRequest(cursors, share, maxWait)) })
+		ahead := s.forecasts[node]
+		delete(s.forecasts, node)
+		s.work.Go(func() { s.request(node, ahead, claims, cursors, fetchRequest(cursors, share, maxWait)) })
 	}
+}
+
+// byTurn puts first the claims that have waited longest.
+func byTurn(a, b *claim) int {
+	return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
 }
 
 func (s *Source) flowing(c *claim) bool { return c.live() && !s.halted[c.owner.ID] }
 
-func (s *Source) request(node int32, claims []*claim, cursors []cursor, req *kmsg.FetchRequest) {
-	answers, err := fetchFrom(s.ctx, s.client, node, req)
+func (s *Source) request(node int32, ahead forecast, claims []*claim, cursors []cursor, req *kmsg.FetchRequest) {
+	got, early, err := s.fetch(node, ahead, cursors, req)
 	if err != nil {
 		s.report(err)
 		s.surveySoon.Ring()
@@ -89,9 +94,12 @@ func (s *Source) request(node int32, claims []*claim, cursors []cursor, req *kms
 	anyWhole := false
 	for i, c := range claims {
 		c.fetching = false
-		answer := answers[c.topicPartition]
+		answer := got[c.topicPartition]
 		if answer == nil {
 			continue
+		}
+		if early {
+			answer.HighWatermark = max(answer.HighWatermark, c.end)
 		}
 		log := newRawLog(answer)
 		anyWhole = anyWhole || log.batchSize() > 0
@@ -108,6 +116,7 @@ func (s *Source) request(node int32, claims []*claim, cursors []cursor, req *kms
 		}
 	}
 	if s.busy[node] > 0 {
+		s.readAhead(node, claims, got, req.MaxBytes)
 		s.wake.Ring()
 		return
 	}

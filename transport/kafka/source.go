@@ -95,19 +95,20 @@ type Source struct {
 	current *chunk
 	batch   batch
 
-	mu       sync.Mutex
-	member   *kgo.Client // nil before the first Fetch
-	closed   bool
-	heard    time.Time // when the coordinator last knew this member
-	claims   map[topicPartition]*claim
-	topics   map[string]topicState
-	paused   bool
-	halted   map[string]bool
-	busy     map[int32]int // by broker: its request or its unread chunks
-	ready    []*chunk
-	turn     uint64
-	failures []error
-	reported map[string]time.Time
+	mu        sync.Mutex
+	member    *kgo.Client // nil before the first Fetch
+	closed    bool
+	heard     time.Time // when the coordinator last knew this member
+	claims    map[topicPartition]*claim
+	topics    map[string]topicState
+	paused    bool
+	halted    map[string]bool
+	busy      map[int32]int // by broker: its request or its unread chunks
+	forecasts map[int32]forecast
+	ready     []*chunk
+	turn      uint64
+	failures  []error
+	reported  map[string]time.Time
 }
 
 var (
@@ -142,6 +143,7 @@ func NewSource(ctx context.Context, config SourceConfig, opts ...kgo.Opt) (*Sour
 		decoder:    newDecoder(client, config.MaxBatchBytes),
 		claims:     map[topicPartition]*claim{},
 		busy:       map[int32]int{},
+		forecasts:  map[int32]forecast{},
 		reported:   map[string]time.Time{},
 	}
 	if err := s.inspect(ctx); err != nil {
