@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// scanTime is how long one page may look for records that match.
+	// scanTime is how long one page may look for records that match, once more
+	// than scanStep messages are held.
 	scanTime = 100 * time.Millisecond
 	scanStep = 200
 	// readBytes is about the most message data that one read or write covers.
@@ -36,7 +37,8 @@ func pageLimit(limit int) int {
 // List returns a page of records: first the failed ones, group by group and
 // newest first, then those that wait, line by line and in order. The first
 // page's cursor is empty, and a limit of zero is 50. A page takes about the
-// same time however much is held and however little matches.
+// same time however much is held and however little matches. Up to 200 held
+// messages are searched to the end, however slow the store is.
 //
 // Listing is not audited, so show bodies and headers only from Show or Export.
 func (c *Consumer) List(ctx context.Context, f Filter, cursor string, limit int) (*Page, error) {
@@ -52,6 +54,7 @@ func (c *Consumer) List(ctx context.Context, f Filter, cursor string, limit int)
 	}
 	page, size := &Page{Records: []*Record{}}, 0
 	limit = pageLimit(limit)
+	many := w.totals.Held+w.totals.Archived > scanStep
 	for end := time.Now().Add(scanTime); w.at.Pass != passDone; {
 		records, err := w.step(ctx, limit-len(page.Records))
 		if err != nil {
@@ -60,7 +63,7 @@ func (c *Consumer) List(ctx context.Context, f Filter, cursor string, limit int)
 		for _, r := range records {
 			size += r.Message.Size()
 		}
-		if page.Records = append(page.Records, records...); len(page.Records) == limit || size > readBytes || time.Now().After(end) {
+		if page.Records = append(page.Records, records...); len(page.Records) == limit || size > readBytes || many && time.Now().After(end) {
 			break
 		}
 	}

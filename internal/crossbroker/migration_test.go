@@ -100,12 +100,13 @@ func (s *service) mendAndReplay() {
 	s.replay()
 }
 
-func (s *service) replay() {
+func (s *service) replay() quarantine.Result {
 	admin := s.admin()
 	plan, err := admin.Plan(s.t.Context(), quarantine.Request{Action: quarantine.ActionReplay})
 	must(s.t, err)
-	_, err = admin.Replay(s.t.Context(), plan, quarantine.Options{Rate: quarantine.Unlimited})
+	result, err := admin.Replay(s.t.Context(), plan, quarantine.Options{Rate: quarantine.Unlimited})
 	must(s.t, err)
+	return result
 }
 
 func TestMoveFromRabbitMQToKafka(t *testing.T) {

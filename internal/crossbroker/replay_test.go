@@ -88,18 +88,7 @@ func (r *refuser) nextCopy() *transport.Message {
 // failReplay replays the record once more. A replay passes over a line that is
 // being probed, so it may take several.
 func (r *refuser) failReplay() *transport.Message {
-	before := r.record().Failure.Replays
-	testenv.Eventually(r.t, "a replay to begin", func() bool {
-		page, err := r.admin().List(r.t.Context(), quarantine.Filter{}, "", 0)
-		must(r.t, err)
-		for _, record := range page.Records {
-			if record.Failure != nil && record.Failure.Replays > before {
-				return true
-			}
-		}
-		r.replay()
-		return false
-	})
+	testenv.Eventually(r.t, "a replay to begin", func() bool { return r.replay().Done == 1 })
 	return r.nextCopy()
 }
 

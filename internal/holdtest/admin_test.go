@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/bezoar-go/bezoar/connect"
 	"github.com/bezoar-go/bezoar/internal/holdtest"
@@ -84,6 +86,28 @@ func TestFirstPagesReadLittle(t *testing.T) {
 		if err := read(); err != nil || st.items.Load() > 600 {
 			t.Errorf("%s read %d items: %v", name, st.items.Load(), err)
 		}
+	}
+}
+
+// slow takes a second over each range.
+type slow struct{ store.Store }
+
+func (s slow) Range(ctx context.Context, space string, span store.Span) ([]store.Item, error) {
+	time.Sleep(time.Second)
+	return s.Store.Range(ctx, space, span)
+}
+
+func TestSlowStoreCutsPagesShortOnlyWhenMuchIsHeld(t *testing.T) {
+	for messages, whole := range map[int]bool{200: true, 204: false} {
+		synctest.Test(t, func(t *testing.T) {
+			page, err := filled(t, slow{memstore.New()}, messages).List(t.Context(), quarantine.Filter{}, "", 1000)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if (len(page.Records) == messages) != whole || (page.Next == "") != whole {
+				t.Errorf("of %d held, the first page has %d and the cursor %q", messages, len(page.Records), page.Next)
+			}
+		})
 	}
 }
 
