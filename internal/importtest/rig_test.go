@@ -69,7 +69,13 @@ func (o operator) records() []*quarantine.Record {
 	st := must(connect.Store(o.Context(), o.store))
 	defer st.Close()
 	c := must(quarantine.NewAdmin(st, "test").Open(o.Context(), "billing"))
-	return must(c.List(o.Context(), quarantine.Filter{}, "", 500)).Records
+	var records []*quarantine.Record
+	for cursor := ""; ; {
+		page := must(c.List(o.Context(), quarantine.Filter{}, cursor, 500))
+		if records, cursor = append(records, page.Records...), page.Next; cursor == "" {
+			return records
+		}
+	}
 }
 
 // holds compares a description of every record, in any order.
