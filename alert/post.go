@@ -13,8 +13,9 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v7"
 
 	"github.com/bezoar-go/bezoar/failure"
 )
@@ -67,10 +68,11 @@ func (p *poster[Body]) Send(ctx context.Context, a Alert) error {
 	case code < 500 && code != http.StatusRequestTimeout && code != http.StatusTooManyRequests:
 		return fmt.Errorf("%s: %w with HTTP %d %s; check its URL and key", p.name, ErrRejected, code, http.StatusText(code))
 	}
+	err = fmt.Errorf("%s: HTTP %d %s", p.name, code, http.StatusText(code))
 	if seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After")); seconds > 0 {
-		return fmt.Errorf("%s: HTTP %d: %w", p.name, code, backoff.RetryAfter(min(seconds, maxRetryAfter)))
+		return backoff.RetryAfter(time.Duration(min(seconds, maxRetryAfter))*time.Second, err)
 	}
-	return fmt.Errorf("%s: HTTP %d %s", p.name, code, http.StatusText(code))
+	return err
 }
 
 func describe(err error) string {

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v7"
 )
 
 const (
@@ -90,7 +90,7 @@ func (q *queue) deliver(ctx context.Context, a Alert) error {
 	}, backoff.WithMaxElapsedTime(retryFor), backoff.WithNotify(func(err error, _ time.Duration) {
 		warn.Do(func() { q.log.Warn("alert output is failing; retrying", "alert", a.Key, "error", err) })
 	}))
-	return err
+	return backoff.LastError(err)
 }
 
 // send keeps a faulty output from killing the process, which would look like

@@ -19,26 +19,27 @@ conda_env() {
 }
 
 install_kafka() {
-	need java "Kafka needs Java 17 or later: apt-get install default-jre-headless, or brew install openjdk. Or set BEZOAR_TEST_KAFKA."
+	need java "Kafka runs on Java 25: get it from https://adoptium.net, or brew install openjdk. Or set BEZOAR_TEST_KAFKA."
 	cmp -s "$lib/kafka.pom.xml" "$home/kafka/.installed" && return
-	need mvn "Maven fetches Kafka: apt-get install maven, or brew install maven. Or set BEZOAR_TEST_KAFKA."
+	need mvn "Maven 3.10 fetches Kafka: get it from https://maven.apache.org, or brew install maven. Or set BEZOAR_TEST_KAFKA."
 	say "installing Kafka"
 	rm -rf "$home/kafka"
 	mkdir -p "$home/kafka"
 	cp "$lib/kafka.pom.xml" "$home/kafka/pom.xml"
 	mvn --batch-mode --quiet --file "$home/kafka/pom.xml" -DincludeScope=runtime -DoutputDirectory="$home/kafka/libs" \
-		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies >&2
+		org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies >&2
 	cp "$lib/kafka.pom.xml" "$home/kafka/.installed"
 }
 
 install_redis() { conda_env "$home/redis" 'redis-server>=7'; }
 install_rabbitmq() { conda_env "$home/rabbitmq" rabbitmq-server=4.2; }
 install_postgres() { conda_env "${1:-$home/postgres}" 'postgresql>=16'; }
-install_sqs() { conda_env "$home/sqs" python=3.12 moto=5.1.22 flask flask-cors; }
+install_sqs() { conda_env "$home/sqs" python=3.15 moto=5.1.22 flask flask-cors; }
 
+# The linter refuses code for a newer Go than built it, so it is built here.
 install_lint() {
-	conda_env "$home/lint" golangci-lint=2.12.2
-	ln -sf ../lint/bin/golangci-lint "$home/bin/golangci-lint"
+	need go "Get it from https://go.dev/dl/"
+	GOBIN=$home/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 }
 
 # conda-forge's Prometheus has no promtool. Debian's package is unpacked rather
