@@ -192,7 +192,7 @@ func TestTheBrokersCountDecidesSuspicionWhereThereIsOne(t *testing.T) {
 		offset     int64
 		want       bool
 	}{{1, true, 0, false}, {2, false, 0, true}, {2, true, 10, true}, {0, true, 9, true}, {0, true, 10, false}, {0, false, 0, false}} {
-		d := &transport.Delivery{Message: transport.Message{Positioned: c.positioned, Offset: c.offset}, Count: c.count}
+		d := &transport.Delivery{Positioned: c.positioned, Offset: c.offset, Count: c.count}
 		if got := attempts.Suspect(d, 10); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}

@@ -51,7 +51,7 @@ func TestMeterChecksEveryMessage(t *testing.T) {
 }
 
 func TestMedianShowsTheMiddleRunAndHidesNoFailure(t *testing.T) {
-	run := func(rate int64) row { return row{job: new(job), result: result{Measured: rate, Seconds: 1}} }
+	run := func(rate int64) row { return row{job: new(job), Measured: rate, Seconds: 1} }
 	runs := []row{run(3000), run(10), run(20)}
 	if r := median(runs); r.rate() != 20 || r.spread != "10 to 3,000" {
 		t.Errorf("got %v and %q", r.rate(), r.spread)

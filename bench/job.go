@@ -46,7 +46,7 @@ type job struct {
 
 func newJob(at place, messages int, edits ...func(*job)) job {
 	j := job{
-		workload:    workload{Place: at, Messages: messages, Keys: 10_000, Size: 200, Partitions: 6},
+		Place: at, Messages: messages, Keys: 10_000, Size: 200, Partitions: 6,
 		Concurrency: 32, OnPoison: core.ParkKey, StoreKind: "redis",
 	}
 	for _, edit := range edits {

@@ -118,7 +118,7 @@ func (p *probe) spawn(how death) life {
 	p.must(err, "encode the child's orders")
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(p.t.Name()), "/", "$/^") + "$"
 
-	c := &child{p: p, process: process{done: make(chan struct{})}}
+	c := &child{p: p, done: make(chan struct{})}
 	c.ctx, c.cancel = context.WithCancel(p.ctx)
 	cmd := exec.CommandContext(c.ctx, binary, "-test.run="+only)
 	cmd.Env = append(os.Environ(), childVariable+"="+string(orders))

@@ -76,7 +76,7 @@ func (v *visit) previewEdit() error {
 		return err
 	}
 	old := r.Message.Body
-	return v.startPreview(c, quarantine.Request{Action: quarantine.ActionReplay, Selection: quarantine.Selection{IDs: []string{r.ID}}}, &edit{
+	return v.startPreview(c, quarantine.Request{Action: quarantine.ActionReplay, IDs: []string{r.ID}}, &edit{
 		body: body, Before: quarantine.Render(old, "", mostShown), After: quarantine.Render(body, "", mostShown),
 		Same: bytes.Equal(old, body), NotJSON: json.Valid(old) && !json.Valid(body),
 	})

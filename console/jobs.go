@@ -174,8 +174,8 @@ func (s *jobs) start(j *job, p phase, t task) error {
 // trim keeps the newest job whatever its size.
 func (s *jobs) trim() {
 	items := 0
-	for i := len(s.all) - 1; i >= 0; i-- {
-		j, newer := s.all[i], len(s.all)-1-i
+	for i, j := range slices.Backward(s.all) {
+		newer := len(s.all)-1-i
 		items += int(j.Summary.Records)
 		if !j.Running() && (time.Since(j.changed) > previewLife || newer >= mostJobs || newer > 0 && items > mostItems) {
 			items -= int(j.Summary.Records)

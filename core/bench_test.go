@@ -47,7 +47,7 @@ func BenchmarkEngine(b *testing.B) {
 	src, from := &carousel{left: b.N, stop: stop}, transport.NewPartition("p")
 	for i := range 10_000 {
 		key := strconv.Itoa(i)
-		src.deliveries = append(src.deliveries, &transport.Delivery{From: from, Message: core.Message{ID: key, Key: []byte(key), Body: make([]byte, 200)}})
+		src.deliveries = append(src.deliveries, &transport.Delivery{From: from, ID: key, Key: []byte(key), Body: make([]byte, 200)})
 	}
 	c, err := core.New(core.Config{Name: "bench", Source: src, Store: memstore.New(), Logger: slog.New(slog.DiscardHandler)},
 		func(context.Context, *core.Message) error { return nil })

@@ -24,7 +24,7 @@ func TestAnOpenBreakerFetchesAgainOnceTheStoreHasNothingToProbeWith(t *testing.T
 		r.pass(90 * time.Second)
 		r.wantHeld(0, 20, 0)
 		plan, err := r.admin().Plan(r.Context(), quarantine.Request{
-			Action: quarantine.ActionDiscard, Selection: quarantine.Selection{Filter: quarantine.Filter{States: []park.State{park.Delayed}}},
+			Action: quarantine.ActionDiscard, Filter: quarantine.Filter{States: []park.State{park.Delayed}},
 		})
 		r.ok(err)
 		_, err = r.admin().Discard(r.Context(), plan, quarantine.Options{})

@@ -106,7 +106,7 @@ func intercept(chain message.HandlerFunc) message.HandlerFunc {
 // findRoute sends the router an empty message that goes no further than
 // intercept, so that a replay needs no live message before it.
 func (p *pipeline) findRoute() *route {
-	a := &attempt{named: named{Context: context.Background()}, arrived: make(chan *route)}
+	a := &attempt{Context: context.Background(), arrived: make(chan *route)}
 	p.toRouter <- message.NewMessageWithContext(a, "", nil)
 	r := <-a.arrived
 	r.done <- nil
@@ -115,7 +115,7 @@ func (p *pipeline) findRoute() *route {
 
 // handle is the consumer's handler.
 func (p *pipeline) handle(ctx context.Context, m *core.Message) error {
-	a := &attempt{named: named{Context: ctx}, original: m}
+	a := &attempt{Context: ctx, original: m}
 	if p.direct != nil {
 		a.names = p.direct.names
 	} else {

@@ -138,7 +138,7 @@ func recount(t *testing.T, b *park.Book, model map[park.Key][]uint64) {
 func TestMarksOutliveALineUntilTheCommitPasses(t *testing.T) {
 	b, key, p := newBook(t), park.Key{Value: "k"}, &transport.Partition{ID: "orders/0"}
 	at := func(offset, ms int64) *transport.Delivery {
-		return &transport.Delivery{From: p, Message: transport.Message{Positioned: true, Offset: offset, Timestamp: time.UnixMilli(ms)}}
+		return &transport.Delivery{From: p, Positioned: true, Offset: offset, Timestamp: time.UnixMilli(ms)}
 	}
 	update(t, b, func(tx *park.Tx) {
 		l := tx.Open(key)

@@ -81,7 +81,7 @@ func TestReplayActsOnThePreviewOnce(t *testing.T) {
 	equal(t, must(f.Replay(f.ctx, p, Options{})), Result{Total: 3, Gone: 1, Changed: 2, NoConsumer: true})
 
 	l := f.line(2)
-	_, err := f.Plan(f.ctx, Request{Action: ActionReplay, Selection: Selection{IDs: []string{park.RecordID(l.ID, l.Head+1)}}})
+	_, err := f.Plan(f.ctx, Request{Action: ActionReplay, IDs: []string{park.RecordID(l.ID, l.Head+1)}})
 	equal(t, errors.Is(err, ErrRefused) && strings.Contains(err.Error(), l.HeadID()), true)
 	_, err = f.Discard(f.ctx, p, Options{})
 	equal(t, errors.Is(err, ErrRefused), true)
@@ -98,7 +98,7 @@ func TestCancelLeavesTheRest(t *testing.T) {
 func TestDiscardNeverReleasesADoomedFollower(t *testing.T) {
 	f := fill(t, 1, 4500)
 	f.edit(0, func(tx *park.Tx, l *park.Line) { l.Replay(tx.Now, 0) })
-	p := f.plan(Request{Action: ActionDiscard, WholeLine: true, Selection: Selection{IDs: []string{f.line(0).HeadID()}}})
+	p := f.plan(Request{Action: ActionDiscard, WholeLine: true, IDs: []string{f.line(0).HeadID()}})
 	f.hold(key(0), holdtest.Message(0, -1))
 	ctx, cancel := context.WithCancel(f.ctx)
 	part, err := f.Discard(ctx, p, Options{Progress: func(Result) { cancel() }})

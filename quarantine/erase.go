@@ -232,7 +232,7 @@ func (x *eraser) namesIt(l *park.Line) bool {
 func (x *eraser) erase(ctx context.Context, found map[string][]uint64) error {
 	var targets []target
 	for id, seqs := range found {
-		t := target{PlanItem: PlanItem{ID: id}, line: id, end: uint64(len(seqs))}
+		t := target{ID: id, line: id, end: uint64(len(seqs))}
 		if len(seqs) > 0 {
 			t.ID = park.RecordID(id, seqs[0])
 		}

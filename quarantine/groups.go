@@ -64,7 +64,7 @@ func (c *Consumer) Groups(ctx context.Context, limit int) ([]Group, error) {
 	groups := make([]Group, 0, len(tallies))
 	for fingerprint, t := range tallies {
 		groups = append(groups, Group{
-			Consumer: c.Name(), Cause: failure.Cause{Fingerprint: fingerprint},
+			Consumer: c.Name(), Fingerprint: fingerprint,
 			Count: t.Delayed + t.Quarantined + t.Archived, Tally: t, Inflow: inflow[fingerprint],
 		})
 	}

@@ -75,7 +75,7 @@ func TestImportIsRepeatable(t *testing.T) {
 	equal(t, archive.Message.Topic == "orders" && len(archive.Message.Headers) == 0 && string(archive.Message.Body) == string(theirs.Message.Body), true)
 
 	equal(t, len(f.plan(Request{Action: ActionReplay}).Items), 1)
-	_, err := f.Plan(f.ctx, Request{Action: ActionReplay, Selection: Selection{IDs: []string{archive.ID}}})
+	_, err := f.Plan(f.ctx, Request{Action: ActionReplay, IDs: []string{archive.ID}})
 	equal(t, errors.Is(err, ErrUnordered), true)
 	equal(t, must(f.Discard(f.ctx, f.plan(Request{Action: ActionDiscard, Unordered: true}), Options{})).Done, 4)
 	queue = append(queue, twin)

@@ -50,7 +50,7 @@ func (c *Consumer) Replace(ctx context.Context, id string, m *transport.Message)
 			audit.add(id, 1)
 			return effect{fate: done}, nil
 		},
-	}, []target{{PlanItem: PlanItem{ID: id}, line: line}}, &res)
+	}, []target{{ID: id, line: line}}, &res)
 	switch {
 	case err != nil:
 		return err

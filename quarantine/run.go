@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/bezoar-go/bezoar/failure"
@@ -247,8 +248,8 @@ func load(tx *park.Tx, targets []target, heads bool) int {
 // last to the first, so that the head moves once. Holes are passed over.
 func remove(tx *park.Tx, l *park.Line, seqs []uint64) (removed int64) {
 	preload(tx, l, seqs)
-	for i := len(seqs) - 1; i >= 0; i-- {
-		if e := tx.Entry(l, seqs[i]); e != nil {
+	for _, seq := range slices.Backward(seqs) {
+		if e := tx.Entry(l, seq); e != nil {
 			tx.Remove(l, e)
 			removed++
 		}

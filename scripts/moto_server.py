@@ -11,7 +11,7 @@ import re
 import secrets
 import sys
 import time
-from typing import Any, Optional
+from typing import Any
 
 from moto.core.responses import ActionResult
 from moto.moto_server.werkzeug_app import (
@@ -43,7 +43,7 @@ def now_ms() -> float:
     return time.time() * 1000
 
 
-def size_of(body: str, attributes: Optional[Json]) -> int:
+def size_of(body: str, attributes: Json | None) -> int:
     size = len(body.encode())
     for name, a in (attributes or {}).items():
         value = a.get("BinaryValue") or (a.get("StringValue") or "").encode()
@@ -105,7 +105,7 @@ class Queue(models.Queue):
             self._messages.append(message)
             self.changed.notify_all()
 
-    def current(self, handle: str) -> Optional[models.Message]:
+    def current(self, handle: str) -> models.Message | None:
         """The message, unless it has gone or been received again since."""
         if handle not in self.received_at:
             raise ReceiptHandleIsInvalid()

@@ -85,7 +85,7 @@ func encode(m *transport.Message) (fields []any) {
 }
 
 func decode(stream, id string, fields []any) *transport.Delivery {
-	d := &transport.Delivery{Message: transport.Message{ID: stream + "/" + id, Topic: stream}}
+	d := &transport.Delivery{ID: stream + "/" + id, Topic: stream}
 	if len(fields) == 0 {
 		d.Fault = errors.New("the entry was trimmed or deleted before it was acked")
 	}

@@ -100,7 +100,7 @@ func TestSeveralNames(t *testing.T) {
 	s.ok("__complete", "ls", "--class", "").has("malformed\n")
 	s.ok("completion", "bash").has("__complete")
 
-	for _, name := range strings.Fields("a b c d e f g h i j") {
+	for name := range strings.FieldsSeq("a b c d e f g h i j") {
 		s.fill(name, 0)
 	}
 	s.exits(exitNotFound, "status", "--name", "Mial").has("it has mail, a, ", "and 2 more")

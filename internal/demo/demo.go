@@ -228,7 +228,7 @@ func (s *stage) fix(ctx context.Context) error {
 func (s *stage) replay(ctx context.Context) (figures, error) {
 	s.deploy(ctx, true)
 	failed := quarantine.Filter{States: []park.State{park.Quarantined, park.Delayed}}
-	plan, err := s.admin.Plan(ctx, quarantine.Request{Action: quarantine.ActionReplay, Selection: quarantine.Selection{Filter: failed}})
+	plan, err := s.admin.Plan(ctx, quarantine.Request{Action: quarantine.ActionReplay, Filter: failed})
 	if err != nil {
 		return figures{}, err
 	}

@@ -105,7 +105,7 @@ func TestTheLedgerNoticesDisorder(t *testing.T) {
 	if got, want := l.count(), (counts{sent: 4, keys: 2, handled: 3, outOfOrder: 1}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	if (&stage{Options: Options{Out: new(strings.Builder)}}).report(figures{counts: l.count()}, 0, 0) == nil {
+	if (&stage{Out: new(strings.Builder)}).report(figures{counts: l.count()}, 0, 0) == nil {
 		t.Error("a report with an order out of place passed")
 	}
 }

@@ -13,8 +13,8 @@ conda_env() {
 	need micromamba "It installs ${*:2} from conda-forge. Get it with brew install micromamba, or see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
 	say "installing ${*:2}"
 	rm -rf "$prefix"
-	micromamba create --yes --quiet --root-prefix "$home/mamba" --prefix "$prefix" \
-		--override-channels --channel conda-forge "${@:2}" >&2
+	quietly micromamba create --yes --root-prefix "$home/mamba" --prefix "$prefix" \
+		--override-channels --channel conda-forge "${@:2}"
 	echo "$*" >"$prefix/.installed"
 }
 
@@ -34,7 +34,16 @@ install_kafka() {
 install_redis() { conda_env "$home/redis" 'redis-server>=7'; }
 install_rabbitmq() { conda_env "$home/rabbitmq" rabbitmq-server=4.2; }
 install_postgres() { conda_env "${1:-$home/postgres}" 'postgresql>=16'; }
-install_sqs() { conda_env "$home/sqs" python=3.15 moto=5.1.22 flask flask-cors; }
+
+install_sqs() {
+	local prefix=$home/sqs packages=(moto==5.2.7 flask flask-cors)
+	[[ $(cat "$prefix/.installed" 2>/dev/null) == "$prefix ${packages[*]}" ]] && return
+	need python3 "moto runs on Python 3.15: get it from https://www.python.org/downloads/. Or set BEZOAR_TEST_SQS."
+	say "installing ${packages[*]}"
+	python3 -m venv --clear "$prefix" >&2
+	"$prefix/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}" >&2
+	echo "$prefix ${packages[*]}" >"$prefix/.installed"
+}
 
 # The linter refuses code for a newer Go than built it, so it is built here.
 install_lint() {

@@ -34,7 +34,7 @@ type claim struct {
 
 func newClaim(tp topicPartition, generation int32) *claim {
 	return &claim{
-		cursor:     cursor{topicPartition: tp, leader: leader{node: noLeader}, lastEpoch: -1},
+		topicPartition: tp, leader: leader{node: noLeader}, lastEpoch: -1,
 		generation: generation,
 		rewind:     -1,
 	}

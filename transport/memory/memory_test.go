@@ -17,7 +17,7 @@ import (
 func on(t *testing.T, cfg memory.Config, bodies string, test func(*testing.T, *memory.Topic)) {
 	synctest.Test(t, func(t *testing.T) {
 		topic := memory.New().Create("orders", cfg)
-		for _, body := range strings.Fields(bodies) {
+		for body := range strings.FieldsSeq(bodies) {
 			if err := topic.Sink().Send(t.Context(), &transport.Message{ID: body, Key: []byte(body[:1]), Body: []byte(body)}); err != nil {
 				t.Fatal(err)
 			}

@@ -27,11 +27,11 @@ var (
 
 // decode leaves From and Receipt to the caller.
 func decode(q *queue, raw *types.Message, unwrap bool) *transport.Delivery {
-	d := &transport.Delivery{Message: transport.Message{
+	d := &transport.Delivery{
 		ID:    aws.ToString(raw.MessageId),
 		Topic: q.name,
 		Body:  []byte(aws.ToString(raw.Body)),
-	}}
+	}
 	d.Count, _ = strconv.Atoi(raw.Attributes["ApproximateReceiveCount"]) // zero stands for "not given"
 	if ms, err := strconv.ParseInt(raw.Attributes["SentTimestamp"], 10, 64); err == nil {
 		d.Timestamp = time.UnixMilli(ms)
