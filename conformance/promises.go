@@ -227,7 +227,10 @@ func (p *probe) wasReplayed(ctx context.Context) bool {
 	if err != nil {
 		return false
 	}
-	for page := range book.AllLines(ctx, "", 100) {
+	for page, err := range book.AllLines(ctx, "", 100) {
+		if err != nil {
+			return false
+		}
 		if slices.ContainsFunc(page, func(l *park.Line) bool { return l.Failure != nil && l.Failure.Replays > 0 }) {
 			return true
 		}

@@ -175,7 +175,7 @@ func (s *jobs) start(j *job, p phase, t task) error {
 func (s *jobs) trim() {
 	items := 0
 	for i, j := range slices.Backward(s.all) {
-		newer := len(s.all)-1-i
+		newer := len(s.all) - 1 - i
 		items += int(j.Summary.Records)
 		if !j.Running() && (time.Since(j.changed) > previewLife || newer >= mostJobs || newer > 0 && items > mostItems) {
 			items -= int(j.Summary.Records)

@@ -98,7 +98,7 @@ func watch(channel *amqp091.Channel) context.Context {
 	go func() {
 		defer cancel()
 		select {
-		case <-closed:
+		case <-closed: //nolint:errcheck // any close ends the context, whatever its reason
 		case <-cancelled:
 			_ = channel.Close()
 		}
