@@ -5,17 +5,33 @@ need() {
 	command -v "$1" >/dev/null || die "$1 is missing. $2"
 }
 
-# conda_env PREFIX SPEC... does nothing if PREFIX was completed from the same
-# specs at the same path (an environment cannot be moved).
-conda_env() {
-	local prefix=$1
+# once INSTALLER PREFIX SPEC... does nothing if PREFIX was completed from the
+# same specs at the same path (an environment cannot be moved).
+once() {
+	local installer=$1 prefix=$2
+	shift
 	[[ $(cat "$prefix/.installed" 2>/dev/null) == "$*" ]] && return
-	need micromamba "It installs ${*:2} from conda-forge. Get it with brew install micromamba, or see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
 	say "installing ${*:2}"
-	rm -rf "$prefix"
-	quietly micromamba create --yes --root-prefix "$home/mamba" --prefix "$prefix" \
-		--override-channels --channel conda-forge "${@:2}"
+	"$installer" "$@"
 	echo "$*" >"$prefix/.installed"
+}
+
+conda_env() {
+	need micromamba "It installs ${*:2} from conda-forge. Get it with brew install micromamba, or see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+	rm -rf "$1"
+	quietly micromamba create --yes --root-prefix "$home/mamba" --prefix "$1" \
+		--override-channels --channel conda-forge "${@:2}"
+}
+
+python_env() {
+	need python3 "moto runs on Python 3.15: get it from https://www.python.org/downloads/. Or set BEZOAR_TEST_SQS."
+	python3 -m venv --clear "$1" >&2
+	"$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}" >&2
+}
+
+go_tool() {
+	need go "Get it from https://go.dev/dl/"
+	GOBIN=$1/bin go install "${@:2}"
 }
 
 install_kafka() {
@@ -31,24 +47,15 @@ install_kafka() {
 	cp "$lib/kafka.pom.xml" "$home/kafka/.installed"
 }
 
-install_redis() { conda_env "$home/redis" 'redis-server>=7'; }
-install_rabbitmq() { conda_env "$home/rabbitmq" rabbitmq-server=4.2; }
-install_postgres() { conda_env "${1:-$home/postgres}" 'postgresql>=16'; }
-
-install_sqs() {
-	local prefix=$home/sqs packages=(moto==5.2.7 flask flask-cors)
-	[[ $(cat "$prefix/.installed" 2>/dev/null) == "$prefix ${packages[*]}" ]] && return
-	need python3 "moto runs on Python 3.15: get it from https://www.python.org/downloads/. Or set BEZOAR_TEST_SQS."
-	say "installing ${packages[*]}"
-	python3 -m venv --clear "$prefix" >&2
-	"$prefix/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}" >&2
-	echo "$prefix ${packages[*]}" >"$prefix/.installed"
-}
+install_redis() { once conda_env "$home/redis" 'redis-server>=7'; }
+install_rabbitmq() { once conda_env "$home/rabbitmq" rabbitmq-server=4.2; }
+install_postgres() { once conda_env "${1:-$home/postgres}" 'postgresql>=16'; }
+install_sqs() { once python_env "$home/sqs" moto==5.2.7 flask flask-cors; }
 
 # The linter refuses code for a newer Go than built it, so it is built here.
 install_lint() {
-	need go "Get it from https://go.dev/dl/"
-	GOBIN=$home/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
+	once go_tool "$home/lint" github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
+	ln -sf ../lint/bin/golangci-lint "$home/bin/golangci-lint"
 }
 
 # conda-forge's Prometheus has no promtool. Debian's package is unpacked rather
